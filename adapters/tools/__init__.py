@@ -1,0 +1,1 @@
+"""Kinds of tool, one per file or folder."""

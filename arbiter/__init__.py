@@ -1,0 +1,1 @@
+"""Proposals in, verdict out."""

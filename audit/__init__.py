@@ -1,0 +1,1 @@
+"""Seals, archives and searches the trace stream."""

@@ -1,0 +1,38 @@
+"""Limits of size and nesting, the same at both ends of the bus."""
+
+import re
+from itertools import accumulate
+
+from reachbus.bus.errors import ReachError
+
+MAX_BODY = 1 << 20
+MAX_DEPTH = 64
+MAX_FILE = 64 << 20
+FILE_CHUNK = 512 << 10
+MAX_REQUESTS = 64  # in one outbox message
+MAX_OUTBOX_MESSAGE = MAX_BODY + (32 << 10)  # a body and its envelope
+MAX_BROKER_MESSAGE = 8 << 20  # what services may send: a broadcast's replies, a round, events
+
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+def check_body(encoded: bytes) -> None:
+    """Refuse JSON text that is too long or too deep, without parsing it."""
+    if len(encoded) > MAX_BODY:
+        raise ReachError(
+            "too_large",
+            f"The value has {len(encoded):,} bytes as JSON and the limit is {MAX_BODY:,}. "
+            "Send it as a file.",
+        )
+    if encoded.count(b"[") + encoded.count(b"{") <= MAX_DEPTH:
+        return
+    outside_strings = b"".join(_ESCAPE.sub(b"", encoded).split(b'"')[::2])
+    brackets = outside_strings.translate(None, _NOT_BRACKETS)
+    if max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > MAX_DEPTH:
+        raise too_deep()
+
+
+def too_deep() -> ReachError:
+    return ReachError("too_large", f"The value is nested more than {MAX_DEPTH} levels deep.")

@@ -1,0 +1,124 @@
+"""reach.yaml as a whole. Text that refers to `${VARIABLES}` stays unresolved here."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from reachbus.config.tools import Channel, Tool
+from reachbus.config.units import Duration, Expression, Pause, Rate, Section
+
+# A principal's name becomes part of subjects, stream names and file names.
+PrincipalName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,47}$")]
+Role = Literal["operator", "auditor"]
+
+
+class Delegates(Section):
+    tools: list[str] = []
+    channels: list[str] = []
+
+
+class Principal(Section):
+    send: list[str] = []
+    tools: list[str] = []
+    channels: list[str] = []
+    rate: Rate | None = None  # of its actions, on all tools together
+    quota: int = Field(100_000, ge=1)  # its actions that have not ended
+
+
+class User(Principal):
+    roles: list[Role] = []
+    delegates: Delegates = Delegates()
+    accounts: dict[str, str] = {}  # channel -> this user's id there, for approval buttons
+
+
+class Agent(Principal):
+    roles: list[Literal["auditor"]] = []
+    run: str | None = None
+    replicas: int = Field(1, ge=0)
+    env: dict[str, str | int | float | bool] = {}
+    subscribes: list[str] = []
+    starts: Rate | None = None
+    inbox: int = Field(20_000, ge=1)  # open deliveries, beyond which senders are refused
+
+
+class Contest(Section):
+    tools: list[str] = Field(min_length=1)
+    key: list[str] = []  # the arguments that name the resource
+    policy: Literal["first", "priority", "score", "vote", "rule", "judge", "person"] = "score"
+    window: Duration = 0.5
+    expect: list[str] = []
+    hold: Pause | None = None  # default: one window
+    on_failure: Literal["stop", "next"] = "stop"
+    max_score: float | None = Field(None, allow_inf_nan=False)
+    caps: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = {}  # max_score, by agent
+    vetoes: list[str] = []  # who may veto
+    priority: list[str] = []  # for `priority`: the first named wins
+    quorum: int | None = Field(None, ge=1)  # for `vote`
+    rule: Expression | None = None  # for `rule`: a number for each proposal, or false to bar it
+    judge: str | None = None  # for `judge`: an agent, asked on the topic `contest.NAME`
+    deciders: list[str] = []  # for `person`
+    channel: str | None = None  # where deciders are told
+    decide_within: Duration | None = None  # default: 60 s for a judge, 24 h for a person
+    on_silence: Literal["nobody", "first", "score"] = "nobody"
+
+
+class TopicLoops(Section):
+    feedback: int | None = Field(None, ge=0)
+    hops: int | None = Field(None, ge=1)
+    deliveries: int | None = Field(None, ge=1)
+    duplicate_window: Pause | None = None
+
+
+class Loops(Section):
+    feedback: int = Field(20, ge=0)
+    hops: int = Field(32, ge=1)
+    deliveries: int = Field(20_000, ge=1)
+    calls: int = Field(50_000, ge=1)
+    duplicate_window: Pause = 5
+    topics: dict[str, TopicLoops] = {}  # by glob; the first match holds
+
+
+class Inbound(Section):
+    user: str
+    topic: str
+    secret: str
+
+
+class Schedule(Section):
+    user: str
+    cron: str | None = None
+    at: datetime | None = None
+    timezone: str = "UTC"
+    topic: str | None = None
+    body: Any = None
+
+
+class Servers(Section):
+    nats: str | None = None
+    redis: str | None = None
+    archive: str | None = None
+
+
+class Retention(Section):
+    trace: Duration = 7 * 86400  # how long a trace may last
+    keys: Duration = 86400  # how long a trace's records outlive it
+
+
+class Config(Section):
+    users: dict[PrincipalName, User] = {}
+    agents: dict[PrincipalName, Agent] = {}
+    tools: dict[str, Tool] = {}
+    channels: dict[str, Channel] = {}
+    targets: dict[str, Rate] = {}  # by host, or host:port, over all tools that reach it
+    alerts: str | None = None
+    contests: dict[str, Contest] = {}
+    inbound: dict[str, Inbound] = {}
+    schedules: dict[str, Schedule] = {}
+    loops: Loops = Loops()
+    retention: Retention = Retention()
+    servers: Servers = Servers()
+
+    @property
+    def principals(self) -> dict[str, User | Agent]:
+        return {**self.users, **self.agents}

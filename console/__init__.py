@@ -1,0 +1,1 @@
+"""HTTP API, web pages, MCP endpoint and callbacks from outside."""

@@ -1,0 +1,1 @@
+"""Admits what principals ask for, carries it out and routes their messages."""

@@ -1,0 +1,1 @@
+"""The reach command, local servers and processes, and the demo."""

@@ -1,0 +1,1 @@
+"""All shared state. The only code that knows Redis."""
