@@ -1,0 +1,109 @@
+"""Reads a stream's consumer through standing pull requests."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reachbus.bus import subjects
+from reachbus.bus.connection import Connection
+
+_PULL_SECONDS = 10.0
+_RETRY_SECONDS = 0.2
+
+
+@dataclass(slots=True)
+class Message:
+    data: bytes
+    reply: str  # the subject that acknowledges it
+
+    @property
+    def redelivered(self) -> bool:
+        return self.reply.split(".")[-5] != "1"
+
+
+class Puller:
+    """Keeps up to `window` messages with the receiver, which calls `release` to make room.
+
+    The broker does not reliably say when a pull has ended, so we count what we asked for, and
+    start the count afresh whenever a pull may have expired or been lost.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        stream: str,
+        window: int,
+        on_message: Callable[[Message], None],
+    ) -> None:
+        self._connection = connection
+        self._subject = subjects.pull(stream)
+        self._address = f"_INBOX.{secrets.token_hex(8)}"
+        self._window = window
+        self._on_message = on_message
+        self._held = 0
+        self._asked = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._unsubscribe: Callable[[], None] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    async def start(self) -> None:
+        self._unsubscribe = await self._connection.listen(self._address, self._receive)
+        self._connection.on_reconnect.append(self._start_afresh)
+        self._start_afresh()
+
+    async def stop(self) -> None:
+        """Ask for nothing more. What the receiver holds can still be acknowledged."""
+        if self._unsubscribe:
+            self._unsubscribe()
+            self._unsubscribe = None
+            self._connection.on_reconnect.remove(self._start_afresh)
+        if self._timer:
+            self._timer.cancel()
+
+    def ack(self, message: Message) -> None:
+        self._connection.send(message.reply)
+
+    def extend(self, message: Message) -> None:
+        """Restart the message's acknowledgement wait."""
+        self._connection.send(message.reply, b"+WPI")
+
+    def give_back(self, message: Message) -> None:
+        self._connection.send(message.reply, b"-NAK")
+
+    def release(self) -> None:
+        self._held -= 1
+        self._top_up()
+
+    def reclaim(self) -> None:
+        """Take back a place that was released while its message only waited."""
+        self._held += 1
+
+    def _receive(self, _subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        # Headers are the sender's to choose; only the broker can set this reply subject.
+        if reply.startswith(b"$JS.ACK."):
+            self._asked = max(self._asked - 1, 0)
+            self._held += 1
+            self._on_message(Message(data, reply.decode()))
+        elif self._timer and b" 408 " not in headers:
+            # Any status but a time-out: the consumer is not there yet, or its leader has changed.
+            self._renew_in(min(self._timer.when() - self._loop.time(), _RETRY_SECONDS))
+
+    def _start_afresh(self) -> None:
+        self._asked = 0
+        self._renew_in(_PULL_SECONDS)
+        self._top_up()
+
+    def _renew_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, self._start_afresh)
+
+    def _top_up(self) -> None:
+        room = self._window - self._held - self._asked
+        if room > 0 and self._unsubscribe and self._timer and room >= self._asked:
+            self._asked += room
+            # Every pull ends with the count that it belongs to.
+            left = max(self._timer.when() - self._loop.time(), 0) + 0.25
+            request = b'{"batch":%d,"expires":%d}' % (room, left * 1e9)
+            self._connection.send(self._subject, request, self._address)
