@@ -31,11 +31,10 @@ class Rules(Struct):
 
 
 class Ruling(Struct):
-    """A judge's, a person's or an operator's word. No `winner` means that nobody wins."""
+    """A judge's, a person's or an operator's word: `{"winner": agent or null, "reason": text}`."""
 
     by: str
-    winner: str | None = None
-    reason: str = ""
+    answer: Any
 
 
 class Round(Struct):

@@ -1,0 +1,55 @@
+#!lua
+-- The files of this folder are joined into one script, which runs a batch of operations at once.
+-- Values that users supply stay JSON text here: Lua never parses them.
+
+local batch = cmsgpack.unpack(ARGV[1])
+local call = redis.call
+local clock = call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local version = tonumber(call('GET', 'config:version') or 0)
+
+local ops = {}     -- what Python may ask for, by name
+local timers = {}  -- what happens at a due time, by kind
+local store, out, json, traces, guard, requests, replay = {}, {}, {}, {}, {}, {}, {}
+local gates, breakers, actions, notices, approvals, contests = {}, {}, {}, {}, {}, {}
+local deliveries, messages, letters, files = {}, {}, {}, {}
+
+local function push(list, item)
+  list[#list + 1] = item
+  return item
+end
+
+local function with(list, item)
+  local longer = {unpack(list)}
+  longer[#longer + 1] = item
+  return longer
+end
+
+local function position(list, item)
+  for index = #list, 1, -1 do
+    if list[index] == item then return index end
+  end
+end
+
+local drawn = 0
+
+-- Unguessable, because the seed is random and never leaves the gateway.
+local function new_id()
+  drawn = drawn + 1
+  return string.sub(redis.sha1hex(batch.seed .. drawn), 1, 32)
+end
+
+function json.text(value)
+  return value == nil and 'null' or cjson.encode(value)
+end
+
+-- Each field's value is JSON text already.
+function json.object(fields)
+  local parts = {}
+  for name, value in pairs(fields) do push(parts, cjson.encode(name) .. ':' .. value) end
+  return '{' .. table.concat(parts, ',') .. '}'
+end
+
+function json.array(items)
+  return '[' .. table.concat(items, ',') .. ']'
+end

@@ -1,0 +1,133 @@
+-- A trace counts what is open in it, and keeps its records alive until nothing is.
+
+local FILE_LIFETIME = 3600  -- after the trace's end, for whoever asked to fetch them
+
+function traces.get(id)
+  return store.get('trace:' .. id)
+end
+
+function traces.save(trace)
+  return store.put('trace:' .. trace.id, trace)
+end
+
+-- `root` is the key of the record that begins the trace.
+function traces.begin(place, root, lifetime)
+  return store.create('trace:' .. place.trace, {
+    id = place.trace, user = place.user, root = root, open = 0, calls = 0,
+    deadline = now + math.min(lifetime or math.huge, batch.settings.trace_lifetime),
+  })
+end
+
+function traces.add(trace, key)
+  if key ~= trace.root then
+    call('SADD', 'members:' .. trace.id, key)
+    trace.has_members = true
+    traces.save(trace)
+  end
+end
+
+function traces.members(trace)
+  local keys = trace.has_members and call('SMEMBERS', 'members:' .. trace.id) or {}
+  push(keys, trace.root)
+  return keys
+end
+
+local function set_lifetime(trace, seconds)
+  for _, key in ipairs(traces.members(trace)) do
+    local is_file = string.sub(key, 1, 5) == 'file:'
+    store.expire(key, seconds and is_file and math.min(seconds, FILE_LIFETIME) or seconds)
+  end
+  if trace.has_members then store.expire('members:' .. trace.id, seconds) end
+  store.expire('trace:' .. trace.id, seconds)
+end
+
+function traces.hold(trace)
+  trace.open = trace.open + 1
+  if trace.ended then
+    trace.ended = nil
+    set_lifetime(trace, nil)
+  end
+  traces.save(trace)
+end
+
+local idle = {}
+
+function traces.let_go(trace)
+  trace.open = trace.open - 1
+  traces.save(trace)
+  if trace.open == 0 then idle[trace.id] = trace end
+end
+
+-- Left to the batch's end, since a relay closes one delivery just before it opens the next.
+function traces.end_idle()
+  for _, trace in pairs(idle) do
+    if trace.open == 0 then
+      trace.ended = true
+      if trace.watched then
+        trace.watched = nil
+        store.undue('trace', trace.id)
+      end
+      set_lifetime(trace, batch.settings.keep)
+    end
+  end
+end
+
+-- A trace that only makes one quick call never needs this timer.
+function traces.watch(trace)
+  if not trace.watched and not trace.stopped then
+    trace.watched = true
+    store.due('trace', trace.id, trace.deadline)
+    traces.save(trace)
+  end
+end
+
+traces.why_stopped = {cancelled = 'The trace was cancelled.', expired = 'The trace ran out of time.'}
+
+function traces.stop(trace, code, by)
+  if trace.stopped or trace.open == 0 then return false end
+  trace.stopped = code
+  traces.save(trace)
+  out.event('trace.' .. code, {trace = trace.id, user = trace.user}, {detail = by and {by = by}})
+  local members, closed = traces.members(trace), {}
+  for _, key in ipairs(members) do
+    local kind = string.match(key, '^%a+')
+    local record = (kind == 'action' or kind == 'delivery') and store.get(key)
+    if record and record.trace == trace.id then
+      if kind == 'delivery' then
+        if deliveries.abort(record, code) then
+          closed[record.agent] = closed[record.agent] or {}
+          push(closed[record.agent], record.id)
+        end
+      elseif not record.undoes then
+        actions.stop(record, code, traces.why_stopped[code])
+      end
+    end
+  end
+  for agent, ids in pairs(closed) do out.result({by = agent, address = 'all'}, {closed = ids}) end
+  return true
+end
+
+function timers.trace(id)
+  local trace = traces.get(id)
+  if trace then traces.stop(trace, 'expired') end
+end
+
+function ops.cancel(o)
+  local trace = traces.get(o.trace)
+  return trace ~= nil and traces.stop(trace, 'cancelled', o.by)
+end
+
+-- The body or arguments of the trace's first message.
+function ops.origin(o)
+  local trace = traces.get(o.trace)
+  local root = trace and store.get(trace.root)
+  return root and (root.args or root.body) or 'null'
+end
+
+function ops.trace_actions(o)
+  local trace, ids = traces.get(o.trace), {}
+  for _, key in ipairs(trace and traces.members(trace) or {}) do
+    push(ids, string.match(key, '^action:(.+)'))
+  end
+  return ids
+end
