@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from reachbus.config.audit import Audit
 from reachbus.config.tools import Channel, Tool
 from reachbus.config.units import Duration, Expression, Pause, Rate, Section
 
@@ -98,6 +99,7 @@ class Servers(Section):
     nats: str | None = None
     redis: str | None = None
     archive: str | None = None
+    ca: str | None = None  # a PEM file, if the system does not trust the broker's certificate
 
 
 class Retention(Section):
@@ -117,6 +119,7 @@ class Config(Section):
     schedules: dict[str, Schedule] = {}
     loops: Loops = Loops()
     retention: Retention = Retention()
+    audit: Audit = Audit()
     servers: Servers = Servers()
 
     @property
