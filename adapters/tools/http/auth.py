@@ -1,0 +1,268 @@
+"""The built-in ways to log in. Each gives the headers and query that later requests carry."""
+
+import asyncio
+import fcntl
+import hashlib
+import math
+import time
+from base64 import b64encode
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote_plus, urlencode
+
+import aiohttp
+import jmespath
+import msgspec
+from multidict import CIMultiDict
+from yarl import URL
+
+from reachbus.adapters.faults import Refused
+from reachbus.adapters.tools.adapter import Session, Setup
+from reachbus.adapters.tools.fields import CONTROL
+from reachbus.adapters.tools.http import styles
+from reachbus.adapters.tools.http.exchange import MAX_REDIRECTS, Courier, Reply
+from reachbus.adapters.tools.http.request import Request, add_header, with_query
+from reachbus.adapters.tools.http.settings import Auth, CookieLogin, Login, OAuth2, TokenLogin
+from reachbus.adapters.tools.saved import save_privately
+from reachbus.config.expressions import ExpressionError, holds
+
+_LIMIT = 2 << 20
+
+
+@dataclass(slots=True)
+class Credentials:
+    auth: Auth
+    headers: dict[str, str] = field(default_factory=dict)
+    query: dict[str, str] = field(default_factory=dict)
+    jar: aiohttp.CookieJar | None = None
+
+    def sign(self, request: Request) -> Request:
+        url, headers = request.url, request.headers.copy()
+        for name, value in self.headers.items():
+            if name == "Cookie":
+                add_header(headers, name, value)
+            else:
+                headers[name] = value
+        if self.jar is not None and self.auth.cookie:
+            cookies = self.jar.filter_cookies(url)
+            for name, morsel in cookies.items():
+                add_header(headers, "Cookie", f"{name}={morsel.coded_value}")
+            for header, name in self.auth.cookie.csrf.items():
+                if name in cookies:
+                    headers[header] = cookies[name].value
+        if missing := [
+            f"{styles.escaped(name)}={styles.escaped(value)}"
+            for name, value in self.query.items()
+            if name not in url.query
+        ]:
+            url = URL(with_query(str(url), missing), encoded=True)
+        return Request(request.method, url, headers, request.data)
+
+    def remember(self, reply: Reply) -> list[str]:
+        """Keep the cookies that a reply sets. Returns those that look like secrets."""
+        if self.jar is None:
+            return []
+        self.jar.update_cookies(reply.response.cookies, reply.url)
+        return [morsel.value for morsel in self.jar if len(morsel.value) >= 16]
+
+    @property
+    def renewable(self) -> bool:
+        return bool(self.auth.oauth2 or self.auth.token or self.auth.cookie)
+
+    def are_refused(self, reply: Reply) -> bool:
+        """Whether the reply says that the session is no longer good."""
+        auth = self.auth
+        if reply.status == 401:
+            return True
+        if reply.status == 403 and "invalid_token" in reply.response.headers.get(
+            "WWW-Authenticate", ""
+        ):
+            return True
+        if where := reply.location():
+            pages = (auth.login_page, auth.cookie and (auth.cookie.page or auth.cookie.url))
+            if where.path.rstrip("/") in [URL(page).path.rstrip("/") for page in pages if page]:
+                return True
+        # A server error may come after the effect, whatever it says about the session.
+        if not auth.expired or reply.flaw or reply.status >= 500:
+            return False
+        try:
+            return holds(auth.expired, reply.facts())
+        except ExpressionError:  # most replies lack the field that it asks about
+            return False
+
+
+def secrets_of(auth: Auth) -> list[str]:
+    """Those that are written into the section, whether or not through a variable."""
+    found = [auth.bearer, auth.api_key and auth.api_key.value]
+    if basic := auth.basic:
+        found += [basic.password, _basic(basic.username, basic.password)]
+    if oauth := auth.oauth2:
+        found += [oauth.client_secret, oauth.refresh_token, _client_basic(oauth)]
+    if login := auth.token or auth.cookie:
+        found += [
+            v for k, v in login.fields.items() if "pass" in k.lower() or "secret" in k.lower()
+        ]
+    return [value for value in found if value]
+
+
+async def log_in(auth: Auth, courier: Courier, setup: Setup) -> Session:
+    credentials = Credentials(auth)
+    session = Session(credentials)
+    if key := auth.api_key:
+        if key.query:
+            credentials.query[key.query] = key.value
+        elif key.cookie:
+            credentials.headers["Cookie"] = f"{key.cookie}={key.value}"
+        else:
+            credentials.headers[key.header or "X-API-Key"] = key.value
+    elif auth.bearer is not None:
+        credentials.headers["Authorization"] = f"Bearer {auth.bearer}"
+    elif basic := auth.basic:
+        credentials.headers["Authorization"] = f"Basic {_basic(basic.username, basic.password)}"
+    elif auth.oauth2:
+        await _oauth2(auth.oauth2, session, courier, setup.site.state / "sessions")
+    elif auth.token:
+        await _token(auth.token, session, courier)
+    elif auth.cookie:
+        await _cookie(auth.cookie, session, courier)
+    setup.secrets.learn(session.secrets)
+    if auth.verify:
+        probe = credentials.sign(Request("GET", URL(auth.verify), CIMultiDict()))
+        reply = await courier.send(probe, _LIMIT)
+        if not 200 <= reply.status < 300 or credentials.are_refused(reply):
+            raise Refused(f"the new session does not work at `verify` ({courier.quote(reply)})")
+    return session
+
+
+def _basic(username: str, password: str) -> str:
+    return b64encode(f"{username}:{password}".encode()).decode()
+
+
+def _client_basic(oauth: OAuth2) -> str:
+    return _basic(quote_plus(oauth.client_id), quote_plus(oauth.client_secret or ""))  # RFC 6749
+
+
+def _login_request(login: Login, more: dict[str, str] | None = None) -> Request:
+    url, headers, fields = URL(login.url), CIMultiDict(login.headers), (more or {}) | login.fields
+    if login.method == "GET":
+        return Request("GET", url.update_query(fields), headers)
+    if login.body == "json":
+        headers.setdefault("Content-Type", "application/json")
+        return Request(login.method, url, headers, msgspec.json.encode(fields))
+    headers.setdefault("Content-Type", "application/x-www-form-urlencoded")
+    return Request(login.method, url, headers, urlencode(fields).encode())
+
+
+async def _token(login: TokenLogin, session: Session, courier: Courier) -> Any:
+    reply = await courier.send(_login_request(login), _LIMIT)
+    if not 200 <= reply.status < 300:
+        raise courier.fault(reply)
+    body = reply.value()
+    token = jmespath.search(login.token, body)
+    if not token or not isinstance(token, str) or CONTROL.search(token):
+        # The reply is not quoted: it may well hold the token under another name.
+        has = f"; it has {', '.join(list(body)[:10])}" if isinstance(body, dict) else ""
+        raise Refused(f"the reply has no token at `{login.token}`{has}")
+    session.secrets.append(token)
+    if login.query:
+        session.value.query[login.query] = token
+    else:
+        session.value.headers[login.header] = login.prefix + token
+    try:
+        _expire(session, login.lifetime or float(jmespath.search(login.expires_in, body)))
+    except (TypeError, ValueError):  # it does not say; a 401 will
+        _expire(session, None)
+    return body
+
+
+def _expire(session: Session, lifetime: float | None) -> None:
+    if lifetime and 0 < lifetime < math.inf:
+        session.expires = time.monotonic() + lifetime - min(30, lifetime / 5)
+
+
+async def _oauth2(oauth: OAuth2, session: Session, courier: Courier, folder: Path) -> None:
+    async def ask(**grant: str) -> Any:
+        fields, headers = oauth.extra | grant, {"Accept": "application/json"}
+        if oauth.scope:
+            fields["scope"] = oauth.scope
+        if oauth.client_secret and oauth.client_auth == "basic":
+            headers["Authorization"] = f"Basic {_client_basic(oauth)}"
+        else:
+            fields["client_id"] = oauth.client_id
+            fields |= {"client_secret": oauth.client_secret} if oauth.client_secret else {}
+        login = TokenLogin(url=oauth.token_url, body="form", fields=fields, headers=headers)
+        return await _token(login, session, courier)
+
+    if not oauth.refresh_token:
+        await ask(grant_type="client_credentials")
+        return
+    # A server may replace the refresh token at each use. The latest is kept on disk for the next
+    # start, and the gateways of one host take turns with it.
+    name = hashlib.sha256(f"{oauth.token_url} {oauth.refresh_token}".encode()).hexdigest()[:32]
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with (folder / f"{name}.lock").open("w") as lock:
+        while not _try_lock(lock.fileno()):
+            await asyncio.sleep(0.05)
+        saved = folder / f"{name}.token"
+        current = saved.read_text() if saved.exists() else oauth.refresh_token
+        body = await ask(grant_type="refresh_token", refresh_token=current)
+        if isinstance(following := body.get("refresh_token"), str) and following != current:
+            session.secrets.append(following)
+            save_privately(saved, following.encode())
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class _LoginForm(HTMLParser):
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.hidden: dict[str, str] = {}
+        self.asks_password = False
+        self.feed(page)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        given = dict(attrs)
+        kind = (given.get("type") or "").lower() if tag == "input" else ""
+        self.asks_password |= kind == "password"
+        if kind == "hidden" and (name := given.get("name")):
+            self.hidden[name] = given.get("value") or ""
+
+
+async def _cookie(login: CookieLogin, session: Session, courier: Courier) -> None:
+    credentials: Credentials = session.value
+    credentials.jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False)  # unsafe: IP hosts too
+
+    async def browse(request: Request) -> Reply:
+        for _ in range(MAX_REDIRECTS):
+            reply = await courier.send(credentials.sign(request), _LIMIT)
+            session.secrets = credentials.remember(reply)
+            where = reply.location()
+            if not where or not where.absolute or where.origin() != request.url.origin():
+                break
+            if reply.status in (307, 308):
+                request = Request(request.method, where, request.headers, request.data)
+            else:
+                request = Request("GET", where, CIMultiDict())
+        return reply
+
+    hidden = {}
+    if login.page:
+        page = await browse(Request("GET", URL(login.page), CIMultiDict()))
+        hidden = _LoginForm(page.text()).hidden
+    reply = await browse(_login_request(login, hidden))
+    at_login = reply.url.path in [URL(url).path for url in (login.url, login.page) if url]
+    if reply.status >= 400 and at_login:
+        raise courier.fault(reply)
+    if not len(credentials.jar):
+        raise Refused("the login set no cookie; check the name and the password")
+    if at_login and _LoginForm(reply.text()).asks_password:
+        raise Refused("the login form came back; check the name and the password")
+    _expire(session, login.lifetime)

@@ -1,0 +1,99 @@
+"""Keeps a tool's secrets out of what it returns, even where the target echoes them."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+
+import msgspec
+
+from reachbus.config.site import VARIABLE
+
+HIDDEN = "[secret]"
+SHORTEST = 6  # anything shorter turns up in honest results by chance
+_TOKEN_LIKE = 16
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self._fixed = set(values)
+        self._passing: deque[str] = deque(maxlen=256)
+        self._index()
+
+    def add(self, *values: str) -> None:
+        self._fixed.update(values)
+        self._index()
+
+    def learn(self, values: Iterable[str]) -> None:
+        """Add tokens of a session. Only the latest are kept, since sessions come and go."""
+        if new := [value for value in values if value not in self._passing]:
+            self._passing.extend(new)
+            self._index()
+
+    def _index(self) -> None:
+        forms = {
+            form
+            for value in (*self._fixed, *self._passing)
+            if len(value) >= SHORTEST
+            for form in _forms(value)
+        }
+        self._forms = sorted(forms, key=len, reverse=True)
+        self._in_json = [msgspec.json.encode(form)[1:-1] for form in forms]
+
+    def within(self, encoded: bytes) -> bool:
+        """Whether JSON that msgspec wrote holds a secret."""
+        return bool(self._in_json) and any(form in encoded for form in self._in_json)
+
+    def text(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, HIDDEN)
+        return text
+
+    def data(self, data: bytes) -> bytes:
+        for form in self._forms:
+            data = data.replace(form.encode(), HIDDEN.encode())
+        return data
+
+    def value(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self.text(value)
+            case dict():
+                return {self.value(key): self.value(item) for key, item in value.items()}
+            case list():
+                return [self.value(item) for item in value]
+            case int() if str(value) in self._forms:
+                return HIDDEN
+        return value
+
+    def excerpt(self, text: str, length: int = 400) -> str:
+        """One short, printable line. Secrets go first, so that the cut leaves no half of one."""
+        line = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", self.text(text)[: length * 8]).strip()
+        return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def _forms(value: str) -> set[str]:
+    escaped = msgspec.json.encode(value)[1:-1].decode()
+    return {value, quote(value, safe=""), quote_plus(value), escaped, escaped.replace("/", r"\/")}
+
+
+def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:
+    """The secrets among the variables that a section names.
+
+    A server's address is not one: results are full of links that begin with it.
+    """
+    text = msgspec.json.encode(section).decode()
+    for match in VARIABLE.finditer(text):
+        value = variables[match[1]]
+        if value.startswith(("http://", "https://")):
+            url = urlsplit(value)
+            yield unquote(url.password or url.username or "")
+            yield from (item for _, item in parse_qsl(url.query) if len(item) >= _TOKEN_LIKE)
+            yield from (part for part in url.path.split("/") if len(part) >= _TOKEN_LIKE)
+        elif not (text.endswith("://", 0, match.start()) and text[match.end()] != "@"):
+            yield value
+            if "://" in value:  # a database's address, say
+                yield unquote(urlsplit(value).password or "")
+            elif value.startswith(("Bearer ", "Basic ")):
+                yield value.partition(" ")[2]

@@ -1,0 +1,213 @@
+"""The configured tools. Each is built on first use, so a large registry starts at once."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Iterable, Mapping
+from difflib import get_close_matches
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import jmespath
+from pydantic import BaseModel, ValidationError
+
+from reachbus.adapters.faults import Fault
+from reachbus.adapters.outbound import Outbound
+from reachbus.adapters.tools.adapter import Adapter, Setup
+from reachbus.adapters.tools.arguments import compile_schema
+from reachbus.adapters.tools.bound import BoundTool
+from reachbus.adapters.tools.secrets import Secrets, referred_to
+from reachbus.bus.errors import ReachError
+from reachbus.config.model import Config
+from reachbus.config.site import VARIABLE, MissingVariable, Site, resolve
+from reachbus.config.tools import Tool
+
+__all__ = ["BoundTool", "Toolbox", "check_tool", "kinds"]
+
+_AFTER_FAILURE = 1.0  # how long the reason why a tool could not be built is taken as still true
+_GRACE = 5.0  # a replaced tool still serves callers that had already taken hold of it
+_DESCRIBE_WAIT = 10.0
+
+
+@cache
+def _entry_points() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group="reachbus.tools")}
+
+
+def kinds() -> list[str]:
+    return sorted(_entry_points())
+
+
+@cache
+def _load(kind: str) -> type[Adapter[Any]]:
+    loaded: type[Adapter[Any]] = _entry_points()[kind].load()
+    return loaded
+
+
+def _adapter_class(name: str, tool: Tool) -> type[Adapter[Any]]:
+    keys = list(tool.model_extra or ())
+    for key in keys:
+        if key not in _entry_points():
+            close = get_close_matches(key, [*kinds(), *Tool.model_fields], 1)
+            advice = f"did you mean `{close[0]}`?" if close else f"kinds are {', '.join(kinds())}"
+            raise ValueError(f"`{key}` is neither a field nor a kind of tool; {advice}")
+    if not keys:
+        raise ValueError(f"{name} needs one of these sections: {', '.join(kinds())}")
+    if len(keys) > 1:
+        raise ValueError(f"{name} has both `{keys[0]}` and `{keys[1]}`; a tool is of one kind")
+    return _load(keys[0])
+
+
+def check_tool(name: str, tool: Tool, variables: Mapping[str, str] | None) -> None:
+    """Raise ValidationError (relative to the kind's section) or ValueError for a mistake.
+
+    Without `variables`, text that refers to one is taken on trust.
+    """
+    model = _adapter_class(name, tool).Settings
+    if variables is None:
+        _check_unresolved(model, tool.settings)
+    else:
+        model.model_validate(resolve(tool.settings, variables))
+    if tool.parameters is not None:
+        compile_schema(tool.parameters)
+    if tool.pick is not None:
+        try:
+            jmespath.compile(tool.pick)
+        except ValueError as error:
+            raise ValueError(f"`pick` is not a JMESPath expression: {error}") from None
+
+
+def _check_unresolved(model: type[BaseModel], section: Any) -> None:
+    try:
+        model.model_validate(section)
+    except ValidationError as error:
+        certain: list[Any] = [
+            problem
+            for problem in error.errors()
+            if problem["type"] == "extra_forbidden"
+            or not (isinstance(problem["input"], str) and VARIABLE.search(problem["input"]))
+        ]
+        if certain:
+            raise ValidationError.from_exception_data(
+                error.title, certain, hide_input=True
+            ) from None
+
+
+class Toolbox:
+    def __init__(self, site: Site, outbound: Outbound) -> None:
+        self._site = site
+        self._outbound = outbound
+        self._specs: Mapping[str, Tool] = {}
+        self._variables: Mapping[str, str] = {}
+        self._built: dict[str, BoundTool] = {}
+        self._resolved: dict[str, Any] = {}  # each built tool's section, with its secrets
+        self._building: dict[str, asyncio.Task[None]] = {}
+        self._failed: dict[str, tuple[float, str]] = {}
+        self._retiring: dict[asyncio.Task[None], BoundTool] = {}
+        self._shared: dict[Hashable, Any] = {}
+
+    def configure(self, config: Config) -> None:
+        """Tools whose definition and secrets are unchanged keep their sessions and processes."""
+        self._specs = config.tools
+        self._variables = self._site.variables()
+        self._failed.clear()
+        for name, tool in list(self._built.items()):
+            if not self._in_force(name, tool.spec, self._resolved[name]):
+                self._retire(self._built.pop(name))
+
+    def _in_force(self, name: str, spec: Tool, resolved: Any) -> bool:
+        try:
+            same = resolve(spec.settings, self._variables) == resolved
+        except MissingVariable:
+            return False
+        return bool(same) and self._specs.get(name) == spec
+
+    def ready(self, name: str) -> BoundTool | None:
+        tool = self._built.get(name)
+        return None if tool is None or tool.adapter.outdated() else tool
+
+    async def get(self, name: str) -> BoundTool:
+        if tool := self.ready(name):
+            return tool
+        if name in self._built:
+            self._retire(self._built.pop(name))
+        while name not in self._built:
+            if name not in self._specs:
+                raise ReachError("not_found", f"There is no tool named {name}.")
+            until, reason = self._failed.get(name, (0, ""))
+            if time.monotonic() < until:
+                raise ReachError("unavailable", f"{name} is unavailable: {reason}")
+            if name not in self._building:
+                self._building[name] = asyncio.create_task(self._build(name, self._specs[name]))
+            await asyncio.shield(self._building[name])
+        return self._built[name]
+
+    async def _build(self, name: str, spec: Tool) -> None:
+        secrets, setup = Secrets(), None
+        try:
+            kind = _adapter_class(name, spec)
+            if name in self._failed:  # perhaps for want of a variable that has been set since
+                self._variables = self._site.variables()
+            resolved = resolve(spec.settings, self._variables)
+            secrets.add(*referred_to(spec.settings, self._variables))
+            timeout = spec.timeout or kind.default_timeout
+            setup = Setup(name, spec, self._site, self._outbound, secrets, timeout, self._shared)
+            adapter = kind(kind.Settings.model_validate(resolved), setup)
+            await adapter.open()
+            tool, setup = BoundTool(adapter), None
+            if self._in_force(name, spec, resolved):
+                self._built[name], self._resolved[name] = tool, resolved
+                self._failed.pop(name, None)
+            else:
+                self._retire(tool)
+        except Exception as error:
+            plain = isinstance(error, Fault | ValueError)
+            reason = secrets.excerpt(str(error) if plain else repr(error), 800)
+            if self._specs.get(name) == spec:
+                self._failed[name] = time.monotonic() + _AFTER_FAILURE, reason
+        finally:
+            del self._building[name]
+            if setup:
+                await setup.release()
+
+    def _retire(self, tool: BoundTool) -> None:
+        async def later() -> None:
+            await asyncio.sleep(_GRACE)
+            await tool.close_when_idle()
+
+        task = asyncio.create_task(later())
+        self._retiring[task] = tool
+        task.add_done_callback(self._retiring.pop)
+
+    async def describe(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        """Name, description and schema of each, and `unavailable` with the reason where known."""
+        specs = [(name, self._specs[name]) for name in names if name in self._specs]
+        return await asyncio.gather(*(self._describe(name, spec) for name, spec in specs))
+
+    async def _describe(self, name: str, spec: Tool) -> dict[str, Any]:
+        parameters, entry = spec.parameters, {"name": name, "description": spec.description}
+        try:
+            # A kind with nothing to learn from its target need not be built to be listed.
+            if parameters is None or _adapter_class(name, spec).open is not Adapter.open:
+                tool = await asyncio.wait_for(self.get(name), _DESCRIBE_WAIT)
+                entry["description"], parameters = tool.description, tool.parameters
+                if parameters is None and (needs := list(tool.adapter.needs)):
+                    properties: dict[str, Any] = {need: {} for need in needs}
+                    parameters = {"type": "object", "properties": properties, "required": needs}
+            elif name not in self._built:
+                resolve(spec.settings, self._variables)
+        except ReachError as error:
+            entry["unavailable"] = error.message.removeprefix(f"{name} is unavailable: ")
+        except (ValueError, TimeoutError) as error:
+            entry["unavailable"] = str(error) or "it is still starting"
+        return {**entry, "parameters": {"type": "object"} if parameters is None else parameters}
+
+    async def close(self) -> None:
+        self._specs = {}
+        tools = [*self._built.values(), *self._retiring.values()]
+        tasks = [*self._building.values(), *self._retiring]
+        self._built.clear()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*(tool.close() for tool in tools), return_exceptions=True)
