@@ -1,0 +1,105 @@
+"""The audit service. Of several, one seals and answers, and the others wait to take over."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from reachbus.audit import chain
+from reachbus.audit.archive import Archive
+from reachbus.audit.database import ArchiveError, open_database
+from reachbus.audit.feed import Feed
+from reachbus.audit.policy import Policy
+from reachbus.audit.queries import Queries
+from reachbus.audit.sealer import Sealer
+from reachbus.bus.connection import Connection, connect
+from reachbus.bus.events import Answer, Query
+from reachbus.bus.subjects import AUDIT_QUERIES
+from reachbus.config.site import Site
+from reachbus.ledger.client import Ledger
+
+_CHECKPOINT_SECONDS = 1.0
+_RETENTION_SECONDS = 3600.0  # at most, between two rounds
+_FINISH_SECONDS = 3.0
+_log = logging.getLogger("reachbus.audit")
+
+
+async def serve(site: Site, ready: Callable[[], None]) -> None:
+    folder = chain.audit_folder(site.state)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    async with contextlib.AsyncExitStack() as stack:
+        db = open_database(site.archive, folder, writable=True)
+        stack.push_async_callback(db.close)
+        connection = await connect(site.nats, site.seed, name="audit", ca=site.ca)
+        stack.push_async_callback(connection.close)
+        policy = Policy(await stack.enter_async_context(Ledger(site.redis)))
+        if standing_by := not await db.try_lock():
+            ready()
+            while not await db.try_lock():
+                await asyncio.sleep(0.25)
+        key = site.variables().get(chain.KEY_VARIABLE)
+        sealer = await Sealer.open(Archive(db), folder, key)
+        stack.push_async_callback(sealer.save_checkpoint)
+        feed = Feed(connection, sealer, policy, folder, lambda events: None)
+        stack.push_async_callback(_finish, feed)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                await _answer_queries(connection, Queries(sealer, feed.catch_up), tasks)
+                tasks.create_task(feed.run())
+                tasks.create_task(_keep_checkpoints(sealer))
+                tasks.create_task(_keep_retention(sealer, policy))
+                if not standing_by:
+                    ready()
+                raise await asyncio.shield(connection.ended)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+
+async def _finish(feed: Feed) -> None:
+    with contextlib.suppress(ArchiveError, TimeoutError):  # the stream still has the events
+        await asyncio.wait_for(feed.finish(), _FINISH_SECONDS)
+
+
+async def _answer_queries(
+    connection: Connection, queries: Queries, tasks: asyncio.TaskGroup
+) -> None:
+    async def respond(data: bytes, reply: str) -> None:
+        try:
+            answer = await queries.answer(msgspec.json.decode(data, type=Query))
+        except msgspec.DecodeError as error:
+            answer = Answer(code="invalid", message=f"The query cannot be read: {error}")
+        except Exception:
+            _log.exception("a query failed")
+            answer = Answer(code="failed", message="The query failed; see the audit service's log.")
+        connection.send(reply, msgspec.json.encode(answer))
+
+    async def accept() -> None:
+        async for request in subscription.messages:
+            if request.reply:
+                tasks.create_task(respond(request.data, request.reply))
+
+    subscription = await connection.nc.subscribe(AUDIT_QUERIES, queue="audit")
+    await connection.nc.flush()
+    tasks.create_task(accept())
+
+
+async def _keep_checkpoints(sealer: Sealer) -> None:
+    while True:
+        grown = sealer.grown
+        await sealer.save_checkpoint()
+        await asyncio.sleep(_CHECKPOINT_SECONDS)
+        await grown.wait()
+
+
+async def _keep_retention(sealer: Sealer, policy: Policy) -> None:
+    await policy.refresh()
+    last = 0.0
+    while True:
+        now, retention = time.time(), policy.retention
+        if retention and now - last >= min(retention / 10, _RETENTION_SECONDS):
+            await sealer.prune(now - retention)
+            last = now
+        await asyncio.sleep(1)
