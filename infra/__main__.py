@@ -1,0 +1,3 @@
+from reachbus.infra.cli import main
+
+main()
