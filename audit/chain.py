@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -71,7 +72,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise ArchiveError(f"The checkpoint {path} cannot be read: {error}") from None
 
 
-def key_bytes(text: str, source: object) -> bytes:
+def _key_bytes(text: str, source: object) -> bytes:
     try:
         if len(key := bytes.fromhex(text)) == 32:
             return key
@@ -80,13 +81,26 @@ def key_bytes(text: str, source: object) -> bytes:
     raise ArchiveError(f"{source} is not a key: it should be 64 hex digits.")
 
 
+def _read_key(path: Path) -> bytes:
+    try:
+        return _key_bytes(path.read_text("utf-8-sig"), path)
+    except (OSError, UnicodeError) as error:
+        raise ArchiveError(f"The key {path} cannot be read: {error}") from None
+
+
+def read_public_key(given: str) -> VerifyKey:
+    """From its hex digits, or from the file of that name."""
+    is_hex = re.fullmatch("[0-9a-fA-F]{64}", given)
+    return VerifyKey(bytes.fromhex(given) if is_hex else _read_key(Path(given)))
+
+
 def load_signing_key(folder: Path, given: str | None, expected: str | None) -> SigningKey:
     """The given key, else the folder's, else a new one. `expected` is the archive's public key."""
     path = folder / PRIVATE_KEY
     if given:
-        key = SigningKey(key_bytes(given, KEY_VARIABLE))
+        key = SigningKey(_key_bytes(given, KEY_VARIABLE))
     elif path.exists():
-        key = SigningKey(key_bytes(path.read_text("utf-8-sig"), path))
+        key = SigningKey(_read_key(path))
     else:
         key = SigningKey.generate()
     public = bytes(key.verify_key).hex()

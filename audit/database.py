@@ -43,7 +43,7 @@ class Database(Protocol):
 
     async def has_table(self, name: str) -> bool: ...
 
-    async def close(self) -> None: ...
+    async def aclose(self) -> None: ...
 
 
 class _Sqlite:
@@ -97,7 +97,7 @@ class _Sqlite:
     async def has_table(self, name: str) -> bool:
         return bool(await self.read("SELECT 1 FROM sqlite_master WHERE name = $1", name))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for thread, connection in ((self._reading, self._reader), (self._writing, self._writer)):
             await self._run(thread, connection.close)
             thread.shutdown()
@@ -169,15 +169,16 @@ class _Postgres:
     async def has_table(self, name: str) -> bool:
         return bool(await self.read("SELECT 1 WHERE to_regclass($1) IS NOT NULL", name))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for opened in (self._pool, self._writer):
             if opened:
                 opened.terminate()
 
 
-def open_database(url: str | None, folder: Path, *, writable: bool = False) -> Database:
+def open_database(url: str | None, place: Path, *, writable: bool = False) -> Database:
+    """Without a URL, `place` is the SQLite file or its folder."""
     if url is None:
-        return _Sqlite(folder / "archive.db", writable)
+        return _Sqlite(place / "archive.db" if place.is_dir() else place, writable)
     if not url.startswith(("postgresql://", "postgres://")):
         raise ArchiveError(
             "servers.archive must start with postgresql://; leave it out for SQLite."

@@ -29,7 +29,7 @@ class Feed:
         sealer: Sealer,
         policy: Policy,
         folder: Path,
-        on_sealed: Callable[[list[Recorded]], None],
+        on_sealed: Callable[[list[Recorded]], None] | None,
     ) -> None:
         self._connection = connection
         self._sealer = sealer
@@ -85,7 +85,9 @@ class Feed:
         messages = self._waiting[:count]
         events = [e for message in messages for e in read_message(message.data, self._folder)]
         await self._policy.redact(events)
-        self._on_sealed(await self._sealer.seal(events))
+        sealed = await self._sealer.seal(events)
+        if self._on_sealed:
+            self._on_sealed(sealed)
         del self._waiting[:count]
         self._waiting_bytes -= size
         if not self._waiting:

@@ -14,7 +14,7 @@ from reachbus.bus.events import Recorded
 from reachbus.config.model import Config
 
 HIDDEN = "[redacted]"
-_SHORTEST_QUOTE = 4  # shorter values would match everywhere
+_SHORTEST_QUOTE = 4  # shorter values are sought only in error messages, as whole words
 _LONGEST_QUOTE = 4096
 _VALUES_PER_TRACE = 256
 _REMEMBERED_CHARACTERS = 1 << 20
@@ -58,7 +58,11 @@ class Redactor:
         detail = event.detail or {}
         free = self._hide({k: v for k, v in detail.items() if k not in _STRUCTURE}, found)
         # Longest first, in case one holds another.
-        values = sorted(self._remember(event.trace_id, found), key=len, reverse=True)
+        known = sorted(self._remember(event.trace_id, found), key=len, reverse=True)
+        values = [value for value in known if len(value) >= _SHORTEST_QUOTE]
+        if (short := known[len(values) :]) and isinstance(free.get("message"), str):
+            words = "|".join(map(re.escape, short))
+            free["message"] = re.sub(rf"(?a)(?<!\w)(?:{words})(?!\w)", HIDDEN, free["message"])
         event.body, event.result = _unquote_in_json(body, values), _unquote_in_json(result, values)
         event.detail = (detail | _unquote(free, values)) or None
 
@@ -66,9 +70,8 @@ class Redactor:
         if text is None or not self._hint.search(text.casefold()):
             return text
         try:
-            value = json.loads(text)
-            hidden = self._hide(value, found)
-            return text if hidden == value else _dump(hidden)
+            # Written anew even if nothing changed: a repeated key may have shadowed a field.
+            return _dump(self._hide(json.loads(text), found))
         except (ValueError, RecursionError):
             return _dump(HIDDEN)  # it may hold such a field, and we cannot tell where
 
@@ -126,7 +129,7 @@ def _collect(value: Any, found: set[str]) -> None:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             _collect(item, found)
-    elif type(value) in (str, int, float) and _SHORTEST_QUOTE <= len(str(value)) <= _LONGEST_QUOTE:
+    elif type(value) in (str, int, float) and 0 < len(str(value)) <= _LONGEST_QUOTE:
         found.add(str(value))
 
 

@@ -23,7 +23,7 @@ MIGRATIONS: list[list[str]] = [
 ]
 
 
-async def stored_format(db: Database) -> int:
+async def _stored_format(db: Database) -> int:
     if not await db.has_table("audit_meta"):
         return 0
     rows = await db.read("SELECT value FROM audit_meta WHERE name = 'format'")
@@ -38,9 +38,20 @@ async def stored_format(db: Database) -> int:
     return found
 
 
+async def require_archive(db: Database) -> None:
+    """For readers, which do not migrate."""
+    found = await _stored_format(db)
+    if not found:
+        raise ArchiveError("The database holds no audit archive.")
+    if found < len(MIGRATIONS):
+        raise ArchiveError(
+            f"The archive has format {found}. Start the audit service to migrate it."
+        )
+
+
 async def migrate(db: Database) -> None:
     """Bring the archive to the present format, one transaction for each step."""
-    for number in range(await stored_format(db), len(MIGRATIONS)):
+    for number in range(await _stored_format(db), len(MIGRATIONS)):
         step: list[Statement] = [
             (sql.removeprefix("[postgres] "), ())
             for sql in MIGRATIONS[number]

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -21,9 +23,12 @@ from reachbus.bus.subjects import AUDIT_QUERIES
 from reachbus.config.site import Site
 from reachbus.ledger.client import Ledger
 
+if TYPE_CHECKING:
+    from reachbus.audit.telemetry import Telemetry
+
 _CHECKPOINT_SECONDS = 1.0
 _RETENTION_SECONDS = 3600.0  # at most, between two rounds
-_FINISH_SECONDS = 3.0
+_FINISH_SECONDS = 1.5
 _log = logging.getLogger("reachbus.audit")
 
 
@@ -32,7 +37,7 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
     folder.mkdir(0o700, parents=True, exist_ok=True)
     async with contextlib.AsyncExitStack() as stack:
         db = open_database(site.archive, folder, writable=True)
-        stack.push_async_callback(db.close)
+        stack.push_async_callback(db.aclose)
         connection = await connect(site.nats, site.seed, name="audit", ca=site.ca)
         stack.push_async_callback(connection.close)
         policy = Policy(await stack.enter_async_context(Ledger(site.redis)))
@@ -43,14 +48,19 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
         key = site.variables().get(chain.KEY_VARIABLE)
         sealer = await Sealer.open(Archive(db), folder, key)
         stack.push_async_callback(sealer.save_checkpoint)
-        feed = Feed(connection, sealer, policy, folder, lambda events: None)
-        stack.push_async_callback(_finish, feed)
+        if telemetry := _telemetry():
+            stack.callback(telemetry.close)
+            stack.push_async_callback(_briefly, telemetry.flush)
+        feed = Feed(connection, sealer, policy, folder, telemetry.add if telemetry else None)
+        stack.push_async_callback(_briefly, feed.finish)
         try:
             async with asyncio.TaskGroup() as tasks:
                 await _answer_queries(connection, Queries(sealer, feed.catch_up), tasks)
                 tasks.create_task(feed.run())
                 tasks.create_task(_keep_checkpoints(sealer))
                 tasks.create_task(_keep_retention(sealer, policy))
+                if telemetry:
+                    tasks.create_task(telemetry.run())
                 if not standing_by:
                     ready()
                 raise await asyncio.shield(connection.ended)
@@ -58,9 +68,22 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
             raise errors.exceptions[0] from None
 
 
-async def _finish(feed: Feed) -> None:
-    with contextlib.suppress(ArchiveError, TimeoutError):  # the stream still has the events
-        await asyncio.wait_for(feed.finish(), _FINISH_SECONDS)
+def _telemetry() -> "Telemetry | None":
+    """Only when the standard variables ask for it, since the SDK is slow to import."""
+    get = os.environ.get
+    wanted = get("OTEL_EXPORTER_OTLP_ENDPOINT") or get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    if exporters := get("OTEL_TRACES_EXPORTER"):
+        wanted = "otlp" if "otlp" in exporters else None
+    if not wanted or get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return None
+    from reachbus.audit.telemetry import Telemetry
+
+    return Telemetry()
+
+
+async def _briefly(finish: Callable[[], Awaitable[None]]) -> None:
+    with contextlib.suppress(ArchiveError, TimeoutError):  # the stream keeps what is not archived
+        await asyncio.wait_for(finish(), _FINISH_SECONDS)
 
 
 async def _answer_queries(

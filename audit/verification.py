@@ -11,8 +11,6 @@ from reachbus.audit import text
 from reachbus.audit.archive import Archive
 from reachbus.audit.blocks import Block, marks_of, sums_of
 from reachbus.audit.chain import ORIGIN, Checkpoint, link
-from reachbus.audit.database import ArchiveError
-from reachbus.audit.schema import stored_format
 
 
 class Altered(Exception):
@@ -32,8 +30,6 @@ class Intact:
 
 
 async def verify(archive: Archive, key: VerifyKey, checkpoints: Sequence[Checkpoint]) -> Intact:
-    if not await stored_format(archive.db):
-        raise ArchiveError("The database holds no audit archive.")
     for checkpoint in checkpoints:
         if not checkpoint.is_signed_by(key):
             message = f"The checkpoint at event {checkpoint.seq} is not signed with this key."

@@ -15,6 +15,7 @@ GROUPS = [
     "starting",
     "running",
     "verbs",
+    "audit",
 ]
 
 _SHARED_OPTIONS = {"-c": 2, "--config": 2, "--as": 2, "--json": 1}  # and their length in words

@@ -158,7 +158,7 @@ async def test_events_outlast_a_lost_database_connection(new_postgres_archive, b
     service = await bench.start()
     db = open_database(url, bench.folder)
     await db.read("SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype='advisory'")
-    await db.close()
+    await db.aclose()
     await bench.send(event(body="kept"))
     with pytest.raises(ArchiveError, match="PostgreSQL"):
         await service

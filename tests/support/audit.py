@@ -135,7 +135,7 @@ async def open_sealer(url, folder):
             await asyncio.sleep(0.01)
         yield await Sealer.open(Archive(db), folder)
     finally:
-        await db.close()
+        await db.aclose()
 
 
 class Bench:
