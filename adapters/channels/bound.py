@@ -25,13 +25,14 @@ _URL = re.compile(r"[a-z][a-z0-9+]{1,15}://\S+")
 
 def _secrets(settings: Section) -> list[str]:
     """Each secret of a section, and the pieces of a secret URL that a service may echo."""
-    found = set()
+    found: set[str] = set()
     values = [value for _, value in settings]
     values += [each for value in values if isinstance(value, dict) for each in value.values()]
     for value in values:
         if isinstance(value, SecretStr):
             text = value.get_secret_value()
-            found.update((text, text.removeprefix("Bearer ")))
+            found.add(text)
+            found.update(re.findall(r"(?<=[: ])\S{8,}$", text))  # of `Bearer ...` and `123:...`
             if _URL.match(text):
                 url = urlsplit(text)
                 pieces = re.findall(r"[^/&=]{8,}", f"{url.path}/{url.query}")

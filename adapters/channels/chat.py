@@ -85,6 +85,8 @@ class ChatAdapter(ChannelAdapter[S, Page]):
         return accepted
 
     async def settle(self, card: Card, detail: dict[str, Any], outcome: str) -> None:
+        if "place" not in detail:
+            return
         # Drawn afresh, so that the arguments are not kept a second time in the receipt.
         item = Item(card.id, Notification(""), files=[], card=card, **detail["origin"])
         page = self._card(item, card)[-1]

@@ -41,7 +41,7 @@ def _is_loopback(host: str) -> bool:
 class EmailSettings(Section):
     url: Secret
     sender: str = Field(alias="from")
-    to: list[str] = []  # for a notification that names nobody
+    to: list[str] = Field(default_factory=list)  # for a notification that names nobody
     starttls: bool | None = None  # default: required, unless the relay is on this host
     ca: str | None = None
 

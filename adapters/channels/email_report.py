@@ -66,7 +66,8 @@ def _inert(value: Cell) -> Cell:
 def _spreadsheet(table: Table) -> File:
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(_inert, row) for row in [table.columns, *table.rows])
+    writer.writerow(map(_inert, table.columns))
+    writer.writerows(map(_inert, row) for row in table.rows)
     return File("table.csv", out.getvalue().encode("utf-8-sig"))
 
 

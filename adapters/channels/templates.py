@@ -75,14 +75,21 @@ class Template:
             used = meta.find_undeclared_variables(environment.parse(source))
             self._template = environment.from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            raise ValueError(f"template, line {error.lineno}: {error.message}") from None
+            raise ValueError(f"template: line {error.lineno}: {error.message}") from None
         if unknown := used - fields(_SAMPLE).keys():
             raise ValueError(
                 f"template: there is no variable {min(unknown)!r}; "
                 f"there are {', '.join(fields(_SAMPLE))}"
             )
-        if self.form == "json" and re.search(r'"\{\{|\}\}"', source):
-            raise ValueError("template: values arrive as JSON; write {{ text }} without quotes")
+        if self.form == "json":
+            # Within quotes, a value's own quotes would let an agent's text out into the JSON.
+            outline = re.sub(r"\{%.*?%\}|\{#.*?#\}", "", source, flags=re.DOTALL)
+            outline = re.sub(r"\{\{.*?\}\}", "\0", outline, flags=re.DOTALL)
+            if any("\0" in quoted for quoted in re.findall(r'"(?:\\.|[^"\\])*"', outline)):
+                raise ValueError(
+                    "template: values arrive as JSON, so inside quotes they are not valid JSON; "
+                    'write {{ text }} or {{ "Note: " ~ text }}'
+                )
 
     def render(self, item: Item) -> str:
         try:

@@ -1,14 +1,14 @@
 """Structured JSON to any receiver, signed as Standard Webhooks describes."""
 
 import base64
-import binascii
 import hmac
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from pydantic import SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 
 from reachbus.adapters.channels import web
 from reachbus.adapters.channels.adapter import ChannelAdapter, Secret, Url, Wiring, reveal
@@ -21,10 +21,10 @@ from reachbus.config.units import Duration, Section
 def signing_key(secret: str) -> bytes:
     if not secret.startswith("whsec_"):
         return secret.encode()
-    try:
-        return base64.b64decode(secret.removeprefix("whsec_") + "==")
-    except binascii.Error:
-        raise ValueError("after whsec_ the secret must be base64") from None
+    with suppress(ValueError):
+        if key := base64.urlsafe_b64decode(secret.removeprefix("whsec_") + "=="):
+            return key
+    raise ValueError("after whsec_ the secret must be base64")
 
 
 def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
@@ -36,7 +36,7 @@ class WebhookSettings(Section):
     url: Url
     secret: Secret | None = None
     previous_secret: Secret | None = None  # signs too, while the receiver changes over
-    headers: dict[str, Secret] = {}
+    headers: dict[str, Secret] = Field(default_factory=dict)
     dedupes: bool = False  # the receiver drops a `webhook-id` that it has seen
     key_window: Duration = 86400
 
@@ -46,6 +46,14 @@ class WebhookSettings(Section):
         if secret and not VARIABLE.search(reveal(secret)):
             signing_key(reveal(secret))
         return secret
+
+    @field_validator("headers")
+    @classmethod
+    def _are_lines(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in headers.items():
+            if not ((line := name + reveal(value)).isascii() and line.isprintable()):
+                raise ValueError(f"the header {name!r} must be one line of ASCII")
+        return headers
 
 
 class WebhookChannel(ChannelAdapter[WebhookSettings, bytes]):

@@ -1,6 +1,7 @@
 """An item as plain text, which each channel then keeps literal in its own way."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -77,7 +78,7 @@ def how_to_decide(card: Card) -> str:
 def plain(item: Item, links: dict[str, str]) -> str:
     """All that a notification says but its title and its files."""
     said = item.notification
-    table = [said.table.columns, *said.table.rows] if said.table else []
+    table: list[Sequence[Cell]] = [said.table.columns, *said.table.rows] if said.table else []
     blocks = [
         clean(said.text).strip("\n"),
         "\n".join(f"{one_line(name)}: {cell(value)}" for name, value in said.figures.items()),
