@@ -21,6 +21,7 @@ from reachbus.config.units import Rate, Section
 S = TypeVar("S", bound=Section)
 P = TypeVar("P")
 
+TOLERANCE = 300  # seconds between a callback's timestamp and our clock
 UNVERIFIED = Reaction(401, b"The signature does not hold.")
 
 

@@ -13,6 +13,7 @@ from pydantic import model_validator
 
 from reachbus.adapters.channels import web
 from reachbus.adapters.channels.adapter import (
+    TOLERANCE,
     UNVERIFIED,
     BaseUrl,
     Secret,
@@ -27,8 +28,6 @@ from reachbus.adapters.channels.message import Accepted, Click, Reaction
 from reachbus.adapters.channels.splitting import shorten, utf16
 from reachbus.adapters.faults import NotSent, Refused, Throttled, Uncertain
 from reachbus.config.units import Section
-
-TOLERANCE = 300  # seconds between a callback's timestamp and our clock
 
 
 def signature(secret: str, timestamp: str, body: bytes) -> str:

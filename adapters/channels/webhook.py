@@ -2,7 +2,9 @@
 
 import base64
 import hmac
+import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -11,7 +13,15 @@ import msgspec
 from pydantic import Field, SecretStr, field_validator
 
 from reachbus.adapters.channels import web
-from reachbus.adapters.channels.adapter import ChannelAdapter, Secret, Url, Wiring, reveal
+from reachbus.adapters.channels.adapter import (
+    TOLERANCE,
+    ChannelAdapter,
+    Secret,
+    Url,
+    Wiring,
+    reveal,
+    same,
+)
 from reachbus.adapters.channels.message import Accepted, Item
 from reachbus.adapters.channels.templates import fields
 from reachbus.config.site import VARIABLE
@@ -30,6 +40,16 @@ def signing_key(secret: str) -> bytes:
 def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
     signed = f"{message_id}.{timestamp}.".encode() + body
     return "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+
+
+def verify(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    """Whether a request that came in is signed with `secret`, and fresh. Names are lower-case."""
+    timestamp = headers.get("webhook-timestamp", "")
+    if not (secret and re.fullmatch(r"[0-9]{1,12}", timestamp)):
+        return False
+    expected = signature(signing_key(secret), headers.get("webhook-id", ""), timestamp, body)
+    signed = any(same(given, expected) for given in headers.get("webhook-signature", "").split())
+    return signed and abs(time.time() - int(timestamp)) <= TOLERANCE
 
 
 class WebhookSettings(Section):

@@ -15,6 +15,7 @@ GROUPS = [
     "starting",
     "running",
     "verbs",
+    "channels",
     "audit",
 ]
 

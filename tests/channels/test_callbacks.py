@@ -1,13 +1,15 @@
 """Signatures, in both directions, and clicks on cards."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from standardwebhooks import Webhook
 
 from reachbus.adapters.channels import dingtalk, feishu, feishu_callback, slack, webhook
 from reachbus.adapters.channels.message import Click
 from support import channels_clicks as clicks
-from support.channels import SECRET, FeishuApp, SlackBot, Telegram
+from support.channels import SECRET, FeishuApp, Receiver, SlackBot, Telegram
 from support.channels_items import PAGE, approval
 
 with_buttons = pytest.mark.parametrize("service", [SlackBot, FeishuApp, Telegram], indirect=True)
@@ -120,3 +122,19 @@ async def test_feishus_handshake_needs_the_token(start, bind):
     wrong_token = await channel.react({}, clicks.feishu_encrypted(event | {"token": "wrong"}))
     bad_padding = await channel.react({}, json.dumps({"encrypt": "A" * 64}).encode())
     assert wrong_token == bad_padding and wrong_token.status == 401
+
+
+def test_a_standard_webhook_that_comes_in_is_verified():
+    def headers(age=0):
+        then = datetime.now(UTC) - timedelta(seconds=age)
+        return {
+            "webhook-id": "msg_1",
+            "webhook-timestamp": str(int(then.timestamp())),
+            "webhook-signature": "v1,older " + Webhook(Receiver.secret).sign("msg_1", then, "{}"),
+        }
+
+    assert webhook.verify(Receiver.secret, headers(), b"{}")
+    assert not webhook.verify(Receiver.secret, headers(), b"[]")
+    assert not webhook.verify(Receiver.secret, headers(age=400), b"{}")
+    assert not webhook.verify(Receiver.secret, headers() | {"webhook-timestamp": "now"}, b"{}")
+    assert not webhook.verify("another", headers(), b"{}")
