@@ -40,8 +40,9 @@ AsOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _EXTRAS = {
-    "server": "aiohttp aiosmtplib cel cronsim dotenv fastapi httpx httpx_aiohttp jinja2 jmespath "
-    "jsonschema jsonschema_rs pydantic redis ruamel structlog uvicorn yaml yarl",
+    "server": "aiohttp aiosmtplib cel cronsim cryptography dotenv fastapi httpx "
+    "httpx_aiohttp jinja2 jmespath jsonschema jsonschema_rs pydantic redis regex ruamel structlog "
+    "uvicorn yaml yarl",
     "browser": "playwright",
     "llm": "json_repair pydantic_ai",
     "mcp": "mcp",
