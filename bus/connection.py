@@ -13,6 +13,7 @@ import secrets
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
@@ -104,6 +105,12 @@ class Connection:
         )
         self.send(subject, data, f"{self._ack_prefix}{number}", headers)
         return stored
+
+    def abandon(self, is_gone: Callable[[str], bool]) -> None:
+        """Count as stored the messages on subjects whose streams were removed."""
+        for message in self._unconfirmed.values():
+            if is_gone(message.subject) and not message.stored.done():
+                message.stored.set_result(None)
 
     async def close(self) -> None:
         await self._write_queue()
@@ -203,7 +210,7 @@ async def connect(servers: list[str], seed: str, *, name: str, ca: str | None = 
     try:
         # nats-py would try a wrong key or a dead address for ever.
         await asyncio.wait(
-            [connecting, connection.ended],
+            list[asyncio.Future[Any]]([connecting, connection.ended]),
             timeout=_CONNECT_SECONDS,
             return_when=asyncio.FIRST_COMPLETED,
         )

@@ -34,5 +34,23 @@ def check_body(encoded: bytes) -> None:
         raise too_deep()
 
 
+def check_file(size: int) -> None:
+    if size > MAX_FILE:
+        raise ReachError("too_large", f"The file has {size:,} bytes and the limit is 64 MiB.")
+
+
 def too_deep() -> ReachError:
     return ReachError("too_large", f"The value is nested more than {MAX_DEPTH} levels deep.")
+
+
+def pack(items: list[bytes], max_bytes: int, max_items: int) -> list[bytes]:
+    """Join JSON values into as few arrays as the limits allow."""
+    groups: list[list[bytes]] = []
+    size = 0
+    for item in items:
+        size += len(item) + 1
+        if not groups or size > max_bytes or len(groups[-1]) == max_items:
+            groups.append([])
+            size = len(item) + 2
+        groups[-1].append(item)
+    return [b"[%b]" % b",".join(group) for group in groups]

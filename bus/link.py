@@ -12,7 +12,7 @@ import msgspec
 from reachbus.bus import subjects
 from reachbus.bus.connection import Connection
 from reachbus.bus.errors import ReachError
-from reachbus.bus.limits import MAX_OUTBOX_MESSAGE, MAX_REQUESTS
+from reachbus.bus.limits import MAX_OUTBOX_MESSAGE, MAX_REQUESTS, pack
 from reachbus.bus.replies import Result
 from reachbus.bus.requests import Request
 
@@ -125,7 +125,8 @@ class Link:
             self._queued.clear()
             queue, self._queue = self._queue, []
             when_stored, self._when_stored = self._when_stored, []
-            for stored in [self.connection.store(self._outbox, data) for data in _pack(queue)]:
+            messages = pack(queue, MAX_OUTBOX_MESSAGE, MAX_REQUESTS)
+            for stored in [self.connection.store(self._outbox, data) for data in messages]:
                 await stored
             for callback in when_stored:
                 callback()
@@ -177,17 +178,5 @@ def _give_up(awaited: _Awaited) -> None:
         return
     known = awaited.interim or Result()
     state = f" It is waiting for {known.waiting}." if known.waiting else ""
-    message = f"No outcome in time.{state} The work goes on; ask again with the same key."
+    message = f"No outcome in time.{state} The work goes on."
     awaited.outcome.set_exception(ReachError("timeout", message, known.trace_id, known.action_id))
-
-
-def _pack(requests: list[bytes]) -> list[bytes]:
-    groups: list[list[bytes]] = [[]]
-    size = 1
-    for request in requests:
-        size += len(request) + 1
-        if size > MAX_OUTBOX_MESSAGE or len(groups[-1]) == MAX_REQUESTS:
-            groups.append([])
-            size = len(request) + 2
-        groups[-1].append(request)
-    return [b"[%b]" % b",".join(group) for group in groups]

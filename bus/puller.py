@@ -18,6 +18,10 @@ class Message:
     reply: str  # the subject that acknowledges it
 
     @property
+    def sequence(self) -> str:
+        return self.reply.split(".")[-4]
+
+    @property
     def redelivered(self) -> bool:
         return self.reply.split(".")[-5] != "1"
 

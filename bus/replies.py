@@ -16,7 +16,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     action_id: str | None = None
     waiting: str | None = None  # not the outcome yet: what the action is waiting for
     closed: list[str] | None = None  # deliveries that were cancelled or ran out of time
-    roll_call: bool = False  # answer with the `present` command
+    roll_call: str | None = None  # to be answered with the `present` command
 
 
 class Delivery(Struct, omit_defaults=True, gc=False):

@@ -25,7 +25,9 @@ class Request(
     reply: Token | None = None  # the address of the process that waits for the result
     delivery: Name | None = None  # the delivery being handled; without one, a trace begins
     run: Name | None = None  # tells one run of that delivery's handler from the next
+    step: Annotated[str, Meta(max_length=64)] = ""  # the recorded step that this is made within
     key: Name | None = None  # what makes a repeat the same request; the default is `id`
+    announce: bool = False  # send the trace's id at once, ahead of the outcome
     v: Literal[1] = 1
 
 
@@ -66,6 +68,7 @@ class Done(Request, tag="done"):
 
     body: Raw = NULL
     error: Failure | None = None
+    crashed: bool = False  # the error is the handler's own fault, so the message is a dead letter
     topic: Name | None = None
     to: Name | None = None
 

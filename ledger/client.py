@@ -14,7 +14,7 @@ import msgspec
 import structlog
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.backoff import ConstantBackoff
 from redis.exceptions import AuthenticationError, RedisError
 
 from reachbus.bus.errors import ReachError
@@ -48,18 +48,23 @@ def _script() -> str:
 
 
 class Ledger:
-    """A gateway passes a `lease` and `on_reply`. What others come to owe, a gateway takes over."""
+    """A gateway has a `lease` and sets `on_reply`. It takes over what others owe."""
 
-    def __init__(self, url: str, lease: float = 0, on_reply: OnReply | None = None) -> None:
+    def __init__(self, url: str, lease: float = 0) -> None:
         self.id = secrets.token_hex(8)
         self.redis = Redis.from_pool(
             BlockingConnectionPool.from_url(
-                url, max_connections=16, protocol=2, retry=Retry(NoBackoff(), 1), socket_timeout=10
+                url,
+                max_connections=16,
+                timeout=None,
+                protocol=2,
+                socket_timeout=10,
+                retry=Retry(ConstantBackoff(0), 0),
             )
         )
         self._run_script = self.redis.register_script(_script())
         self._lease = lease
-        self._on_reply = on_reply
+        self.on_reply: OnReply | None = None
         self._host = socket.gethostname()
         self._queue: list[_Queued] = []
         self._queued = asyncio.Event()
@@ -72,6 +77,8 @@ class Ledger:
         except BaseException:
             await self.redis.aclose()
             raise
+        # From here on, reads wait out an outage as writes do.
+        self.redis.set_retry(Retry(ConstantBackoff(0.1), -1))
         self._writer = asyncio.create_task(self._keep_writing())
         return self
 
@@ -191,5 +198,5 @@ class Ledger:
         for (_, _, future), outcome in zip(queued, reply.outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)
-        if self._on_reply:
-            self._on_reply(batch_id, reply, leased_until)
+        if self.on_reply:
+            self.on_reply(batch_id, reply, leased_until)

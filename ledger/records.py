@@ -17,7 +17,7 @@ State = Literal[
     "cancelled",
     "rolled_back",
 ]
-Stage = Literal["check", "contest", "approval", "ready", "read_back", "job"]
+Stage = Literal["contest", "approval", "ready", "read_back", "job"]
 
 
 class Place(Struct, gc=False):
@@ -64,6 +64,7 @@ class Action(Struct, gc=False):
     first_intent: float | None = None
     fingerprint: str | None = None  # of the tool's definition at that attempt
     unreported: bool = False  # nobody has said how that attempt went
+    noticed: int | None = None  # the attempt whose interruption has been dealt with
     doubt: bool = False  # some attempt may have had its effect
     probe: bool = False
     attempts: int = 0
@@ -89,8 +90,6 @@ class Action(Struct, gc=False):
     card: str | None = None
     source: str | None = None  # JSON text: a tool's result that is sent on
     source_tool: str | None = None
-    is_fallback: bool = False
-    trial: bool = False
 
 
 class Round(Struct):

@@ -15,6 +15,8 @@ GROUPS = [
     "starting",
     "running",
     "verbs",
+    "imports",
+    "steering",
     "channels",
     "audit",
 ]

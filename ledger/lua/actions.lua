@@ -36,7 +36,8 @@ end
 function actions.publish(action, detail)
   if not action.changes then return end
   detail = detail or {}
-  detail.changes, detail.attempts, detail.auto_fixed = action.changes, action.attempts, action.fixed
+  detail.changes, detail.auto_fixed = action.changes, action.fixed
+  detail.failed_attempts = action.attempts > 0 and action.attempts or nil
   detail.code, detail.message = action.code, action.message
   out.event('action.' .. action.state, action, {
     span = action.id, action_id = action.id, parent = action.parent, began = action.began,
@@ -110,7 +111,7 @@ function actions.reopen(action, by)
   actions.wake(action)
 end
 
-local function spend(action, sign)
+function actions.spend(action, sign)
   local trace = traces.save(traces.get(action.trace))
   trace.spent = trace.spent or {}
   local sums, before = trace.spent[action.target] or {}, {}
@@ -141,7 +142,7 @@ function actions.finish(action, ending, detail)
     trace.effects = (trace.effects or 0) + 1
     action.effect, action.doubt = trace.effects, nil
   elseif action.spend and not action.doubt then
-    spend(action, -1)
+    actions.spend(action, -1)
   end
   if action.approval then approvals.withdraw(action, ending.state) end
   if action.round then contests.on_finish(action) end
@@ -161,15 +162,16 @@ end
 
 -- An attempt under way is left to finish, and is then not tried again.
 function actions.stop(action, code, message)
-  if actions.has_ended(action) or action.state == 'unknown' then return false end
-  if action.state ~= 'running' then
+  if actions.has_ended(action) then return false end
+  if action.state ~= 'running' and action.state ~= 'unknown' then
     actions.give_up(action, code, message)
     return true
   end
   action.stopping = {code = code, message = message}
   actions.save(action)
-  if action.stage == 'job' then actions.wake(action) end
-  return action.stage == 'job'
+  local is_job = action.state == 'running' and action.stage == 'job'
+  if is_job then actions.wake(action) end
+  return is_job
 end
 
 -- Writes the intent. What is handed out with `intent == fence` is for the gateway to attempt.
@@ -281,9 +283,9 @@ function actions.create(r, place, trace)
     return actions.join(store.create('action:' .. r.id, action), r)
   end
   actions.new(r.id, place, action)
-  if action.spend then action.spent = spend(action, 1) end
+  if action.spend then action.spent = actions.spend(action, 1) end
   if action.outcome_to then action.path = place.path end
-  if action.stage == 'check' then action.delivered = place.sent end
+  if not r.plan then action.delivered = place.sent end
   if action.receipt_within then store.due('receipt', action.id, now + action.receipt_within) end
   actions.join(action, r)
   if r.plan then begin(action, r.plan) else actions.wake(action) end

@@ -156,24 +156,21 @@ local function relay(delivery, r)
 end
 
 -- A second `done`, from a repeat or another run, finds the delivery closed and changes nothing.
+-- A refused relay leaves it open if the handler waits to hear, and so can try something else.
 function ops.done(r)
   if r.version < version then return 'stale' end
-  local delivery = held_by(r)
-  if delivery then
-    local failure = r.refusal or r.error
-    if r.topic and not r.error then
-      failure = failure or relay(delivery, r)
-      if failure then
-        out.event('refused', delivery, {parent = delivery.id, topic = r.topic, body = r.body,
-          detail = {code = failure.code, message = failure.message, by = r.by}})
-      end
-    elseif not failure then
-      record_end(delivery, 'done', r.body)
-      messages.answer(delivery, r.body)
-      deliveries.forget(delivery)
-    end
-    if failure then fail(delivery, failure, r.crashed) end
+  if r.topic and requests.was_refused(r) then return end
+  local delivery, failure = held_by(r), r.refusal or r.error
+  if delivery and r.topic then
+    failure = failure or relay(delivery, r)
+    if failure then requests.refuse(r, delivery, failure.code, failure.message) end
+    if failure and r.address then return end
+  elseif delivery and not failure then
+    record_end(delivery, 'done', r.body)
+    messages.answer(delivery, r.body)
+    deliveries.forget(delivery)
   end
+  if delivery and failure then fail(delivery, failure, r.crashed) end
   out.result(r, {value = tostring(delivery ~= nil)})
 end
 
@@ -194,7 +191,7 @@ end
 -- For the checks that the gateway makes before an admission.
 function ops.context(o)
   local delivery = deliveries.get(o.delivery)
-  return delivery and {
+  return delivery and not delivery.aborted and not delivery.dead and {
     agent = delivery.agent, trace = delivery.trace, user = delivery.user, chain = delivery.chain,
   }
 end

@@ -35,9 +35,9 @@ function files.adopt(trace, r)
   end
 end
 
--- `o.trace` is set by a gateway that stores a tool's file. Returns a failure, or nothing.
+-- Returns a failure's code and message, or nothing.
 local function put(o, place)
-  local trace = (o.delivery or o.trace) and traces.get(place.trace)
+  local trace = traces.get(place.trace)
   local file = get(o.id)
   if not file then
     local staged = not trace and (store.get('staged:' .. o.by) or {bytes = 0})
@@ -78,7 +78,7 @@ function ops.put_file(r)
 end
 
 function ops.put_tool_file(o)
-  local code, message = put(o, o)
+  local code, message = put(o, o.place)
   return code and {code = code, message = message}
 end
 

@@ -70,6 +70,19 @@ function gates.take_now(limits)
   return true
 end
 
+-- For the gateway's own reads: checks, polls and read-backs keep to a tool's rate too.
+function ops.pass_now(o)
+  for _, limits in ipairs(o.gates) do
+    local free, later = room(configured(limits), 1)
+    if free < 1 and later then return math.min(later - now, 1) end
+  end
+  for _, limits in ipairs(o.gates) do
+    local gate = configured(limits)
+    take(gate, 1)
+    save(gate)
+  end
+end
+
 local function enqueue(action, gate)
   action.order = action.order or (action.rank or 0) * RANK + call('INCR', 'queue-order')
   call('ZADD', 'queue:' .. gate.name, action.order, action.id)

@@ -101,7 +101,7 @@ end
 local function conclude_publish(message, full)
   message.owed_to = full[1] and full
   conclude(message, 'null', full[1] and {code = 'unavailable', message = messages.full(full)
-    .. ' The other subscribers have the message, and will not get it again.'})
+    .. ' The other subscribers have it; a repeat under the same key skips them.'})
 end
 
 function messages.join(message, r, place)
@@ -149,8 +149,6 @@ function messages.create(r, place, trace)
     for _, agent in ipairs(full) do
       hear(message, agent, nil, {code = 'unavailable', message = messages.full({agent})})
     end
-  elseif r.tell_trace then
-    out.result(r, {trace = place.trace, waiting = 'an answer'})
   end
 end
 

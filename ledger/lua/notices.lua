@@ -72,7 +72,7 @@ local function fall_back(action)
   local other = actions.new('act_' .. string.sub(new_id(), 1, 24), action, {
     kind = 'channel', target = action.fallback, by = action.by, stage = 'ready', args = action.args,
     rank = action.rank, source = action.source, source_tool = action.source_tool,
-    waiters = action.waiters, is_fallback = true,
+    waiters = action.waiters,
   })
   action.waiters, action.fell_back_to = nil, other.id
   actions.wake(other)
@@ -89,7 +89,7 @@ function notices.on_finish(action, ending)
   else
     disband(action)  -- the others need not share one message's refusal or cancellation
   end
-  if ending.state ~= 'failed' or action.trial then return end
+  if ending.state ~= 'failed' then return end
   if action.fallback and not action.progress then return fall_back(action) end
   action.letter = true
   letters.add(action, action.message, {kind = 'notification', channel = action.target})
@@ -102,8 +102,4 @@ function timers.receipt(id)
     notices.alert(action, string.format('No receipt from %s within %g s: the message is %s.',
       action.target, first.receipt_within, action.state))
   end
-end
-
-function ops.trial(o)
-  return notices.send({}, o.channel, o.message, {quiet = true, trial = true})
 end

@@ -101,6 +101,7 @@ function ops.roll_back(o)
     else
       local original = actions.get(step.undoes)
       local action = actions.new(step.id, original, step)
+      action.spent = actions.spend(action, 1)
       actions.publish(action, {by = o.by})
       if previous then
         previous.next_undo = action.id

@@ -18,6 +18,12 @@ function requests.refuse(r, place, code, message)
   out.failure(r, place.trace, code, message)
 end
 
+function requests.was_refused(r)
+  local refused = store.get(refusal_key(r))
+  if refused then out.failure(r, refused.trace, refused.code, refused.message) end
+  return refused ~= nil
+end
+
 local function root_place(r)
   return {trace = new_id(), user = r.by, chain = r.is_agent and {r.by} or {}}
 end
@@ -38,6 +44,9 @@ end
 
 function requests.wait(record, r)
   if not r.address then return end
+  if r.announce then
+    out.result(r, {trace = record.trace, action = record.kind and record.id, waiting = 'its outcome'})
+  end
   record.waiters = record.waiters or {}
   for _, waiter in ipairs(record.waiters) do
     if waiter.request == r.request and waiter.by == r.by then return end
@@ -65,8 +74,7 @@ end
 -- Returns 'stale' or 'unmatched' if the gateway should come back with the request.
 function requests.admit(r, key, kind)
   if r.version < version then return 'stale' end
-  local refused = store.get(refusal_key(r))
-  if refused then return out.failure(r, refused.trace, refused.code, refused.message) end
+  if requests.was_refused(r) then return end
   local record = store.get(key)
   if record and record.request == r.request and record.digest == r.digest then
     return kind.join(record, r)

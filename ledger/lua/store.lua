@@ -51,7 +51,7 @@ function store.flush()
       call('SET', key, cmsgpack.pack(record), 'KEEPTTL')
     end
   end
-  return next(changed) ~= nil
+  return store.wrote or next(changed) ~= nil
 end
 
 function store.due(kind, id, time)

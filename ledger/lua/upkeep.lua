@@ -1,6 +1,7 @@
 -- Due times, leases and the configuration.
 
 local TIMERS_AT_ONCE = 300
+local OUTAGE, GRACE = 2, 0.75  -- seconds
 
 -- Takes over what a gateway held when its lease ran out: its actions, and the messages it owed.
 local function take_over(gateway)
@@ -15,8 +16,17 @@ local function take_over(gateway)
   call('HDEL', 'gateway-versions', gateway)
 end
 
+-- After an outage of Redis every lease has run out, so the gateways get a moment to renew theirs.
+local function is_steady()
+  local ticks = call('HMGET', 'ticks', 'last', 'steady_from')
+  local steady_from = now - (ticks[1] or 0) > OUTAGE and now + GRACE or tonumber(ticks[2])
+  call('HSET', 'ticks', 'last', now, 'steady_from', steady_from)
+  return now >= steady_from
+end
+
 function ops.tick(o)
   call('HSET', 'gateway-versions', batch.gateway, o.version)
+  if o.idle then return end
   for _, entry in ipairs(call('ZRANGEBYSCORE', 'due', '-inf', now, 'LIMIT', 0, TIMERS_AT_ONCE)) do
     -- An earlier timer of this tick may have moved or removed this one.
     local time = call('ZSCORE', 'due', entry)
@@ -28,9 +38,9 @@ function ops.tick(o)
   end
   local soonest = tonumber(call('ZRANGE', 'due', 0, 0, 'WITHSCORES')[2])
   store.soonest = soonest and math.min(soonest, store.soonest or soonest)
-  if o.may_take_over then
+  if is_steady() then
     for _, gateway in ipairs(call('ZRANGEBYSCORE', 'gateways', '-inf', now)) do
-      take_over(gateway)
+      if gateway ~= batch.gateway then take_over(gateway) end
     end
     actions.forget_old()
   end
@@ -59,6 +69,17 @@ function ops.hold(o)
   if holder and holder ~= o.holder then return false end
   call('SET', 'lease:' .. o.name, o.holder, 'PX', math.ceil(o.seconds * 1000))
   return true
+end
+
+-- A command that changes something is carried out once, however often it arrives.
+-- Returns false the first time, and later its answer, which is empty until there is one.
+function ops.claim_command(o)
+  store.wrote = true
+  return call('SET', 'command:' .. o.id, '', 'NX', 'GET', 'EX', math.ceil(batch.settings.keep))
+end
+
+function ops.record_command(o)
+  call('SET', 'command:' .. o.id, o.answer, 'XX', 'KEEPTTL')
 end
 
 function ops.present(o)

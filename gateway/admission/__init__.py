@@ -1,0 +1,1 @@
+"""Checks each kind of request and enters it in the ledger."""

@@ -1,0 +1,9 @@
+"""Commands inspect and steer. Each is a function `(caller, params)` in this folder.
+
+To add one, decorate it with `command` and list its module below.
+"""
+
+from reachbus.gateway.commands import actions, agents, approvals, audit, callbacks, contests, tools
+from reachbus.gateway.commands.dispatch import accept
+
+__all__ = ["accept", "actions", "agents", "approvals", "audit", "callbacks", "contests", "tools"]

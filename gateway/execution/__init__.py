@@ -1,0 +1,1 @@
+"""Carries out admitted actions, one step at a time."""
