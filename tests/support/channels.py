@@ -94,7 +94,7 @@ class _Server(ThreadingHTTPServer):
 
 class StandIn:
     """`script` holds what happens to the next messages: None (taken), "throttle", "refuse",
-    "drop" or "hang" (both after taking it), or an `Answer`."""
+    "drop", "hang" or "stall" until `resume` (all after taking it), or an `Answer`."""
 
     kind = ""
     limits = ()  # (count, seconds), held to once `enforce_rate` is set
@@ -106,8 +106,9 @@ class StandIn:
 
     def __init__(self):
         self.messages, self.requests, self.script = [], [], deque()
-        self.changed = threading.Condition()
+        self._lock = threading.Lock()
         self._times, self._closing = [], threading.Event()
+        self.resume = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -133,13 +134,6 @@ class StandIn:
     def text(self):
         return "\n".join(message.text for message in self.messages)
 
-    def wait(self, until, timeout=60):
-        """Block until `until()` gives something, and return that."""
-        with self.changed:
-            found = self.changed.wait_for(until, timeout)
-            assert found, f"it has:\n{self.text[-2000:]}"
-            return found
-
     def trouble(self, message):
         if self.enforce_rate:
             now = time.monotonic()
@@ -148,9 +142,8 @@ class StandIn:
         return self.script.popleft() if self.script else None
 
     def answer(self, request):
-        with self.changed:
+        with self._lock:
             self.requests.append(request)
-            self.changed.notify_all()
             try:
                 message = self.read(request)
             except Answer as answer:
@@ -172,7 +165,9 @@ class StandIn:
             self._times.append(time.monotonic())
         if trouble == "hang":
             self._closing.wait(60)
-        return None if trouble else self.taken(message)
+        if trouble == "stall":
+            self.resume.wait(60)
+        return None if trouble in ("drop", "hang") else self.taken(message)
 
     def new_id(self, number, request):
         return str(number)

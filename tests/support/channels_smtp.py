@@ -17,7 +17,6 @@ class MailServer(StandIn):
     def __init__(self, implicit_tls=None, **options):
         self.messages, self.mails, self.script = [], [], deque()
         self.envelopes, self.recipient_replies = [], {}
-        self.changed = threading.Condition()
         self._loop = loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=loop.run_forever, daemon=True)
         self._thread.start()
@@ -57,11 +56,9 @@ class MailServer(StandIn):
             return "451 4.7.0 Try later" if trouble == "throttle" else "554 5.7.1 Refused by policy"
         mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
         text = mail.get_body(("plain", "html")).get_content().replace("\r\n", "\n")
-        with self.changed:
-            self.mails.append(mail)
-            self.envelopes.append(envelope)
-            self.messages.append(Message(text, id=mail["Message-ID"].strip()))
-            self.changed.notify_all()
+        self.mails.append(mail)
+        self.envelopes.append(envelope)
+        self.messages.append(Message(text, id=mail["Message-ID"].strip()))
         if trouble == "drop":
             server.transport.abort()
         if trouble == "hang":
