@@ -53,7 +53,10 @@ class Block:
 
 def split(events: list[Recorded]) -> Iterator[tuple[list[Recorded], list[bytes]]]:
     """Block-sized runs of events, each with its lines."""
-    lines = list(map(_encode, events))
+    try:
+        lines = list(map(_encode, events))
+    except (TypeError, RecursionError):
+        lines = list(map(_encode_what_fits, events))
     start = 0
     while start < len(events):
         count = min(_MAX_EVENTS, len(events) - start)
@@ -61,6 +64,15 @@ def split(events: list[Recorded]) -> Iterator[tuple[list[Recorded], list[bytes]]
             count //= 2
         yield events[start : start + count], lines[start : start + count]
         start += count
+
+
+def _encode_what_fits(event: Recorded) -> bytes:
+    """MessagePack can say things in `detail` that JSON cannot."""
+    try:
+        return _encode(event)
+    except (TypeError, RecursionError) as error:
+        event.detail = {"omitted": str(error)}
+        return _encode(event)
 
 
 def sums_of(lines: Sequence[bytes]) -> bytes:

@@ -17,6 +17,8 @@ from reachbus.bus.puller import Message, Puller
 from reachbus.bus.subjects import AUDIT_STREAM
 
 _WINDOW = 512  # messages
+_SMALL_WINDOW = 32  # at first, and while messages are large
+_WINDOW_BYTES = 32 << 20
 _BATCH_BYTES = 2 << 20
 _PAUSE = 0.15  # between commits, unless a reader waits or the batch is full
 _CATCH_UP_SECONDS = 2.0
@@ -37,6 +39,8 @@ class Feed:
         self._folder = folder
         self._on_sealed = on_sealed
         self._puller = Puller(connection, AUDIT_STREAM, _WINDOW, self._receive)
+        self._window = _WINDOW
+        self._resize(_SMALL_WINDOW)
         self._waiting: list[Message] = []
         self._waiting_bytes = 0
         self._arrived = asyncio.Event()
@@ -49,8 +53,19 @@ class Feed:
         self._waiting.append(message)
         self._waiting_bytes += len(message.data)
         self._arrived.set()
-        if len(self._waiting) >= _WINDOW // 2 or self._waiting_bytes >= _BATCH_BYTES:
+        if self._batch_is_full():
             self._hurry.set()
+
+    def _batch_is_full(self) -> bool:
+        return len(self._waiting) >= self._window // 2 or self._waiting_bytes >= _BATCH_BYTES
+
+    def _resize(self, window: int) -> None:
+        """The puller counts messages, so we bound memory by keeping some of its places."""
+        for _ in range(self._window - window):
+            self._puller.reclaim()
+        for _ in range(window - self._window):
+            self._puller.release()
+        self._window = window
 
     async def run(self) -> None:
         await self._puller.start()
@@ -92,7 +107,8 @@ class Feed:
         self._waiting_bytes -= size
         if not self._waiting:
             self._arrived.clear()
-        if len(self._waiting) < _WINDOW // 2 and self._waiting_bytes < _BATCH_BYTES:
+        self._resize(max(min(_WINDOW_BYTES * count // (size + 1), _WINDOW), _SMALL_WINDOW))
+        if not self._batch_is_full():
             self._hurry.clear()
         for message in messages:
             self._puller.ack(message)

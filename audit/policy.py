@@ -35,7 +35,9 @@ class Policy:
 
     async def redact(self, events: list[Recorded]) -> None:
         versions = {event.config or 0 for event in events} - {0}
-        if max(versions, default=0) > max(self._names, default=-1):
+        # Not only higher numbers: they start again in a ledger that was emptied.
+        stale = not self._names or versions - {max(self._names)}
+        if stale or "config.applied" in {event.type for event in events}:
             await self.refresh()
         # A field stays hidden in events from before its mark was removed.
         oldest = min([*versions, max(self._names, default=0)])

@@ -20,6 +20,7 @@ from reachbus.bus.events import Answer, Event, Query, Recorded
 
 _PAGE_BYTES = 1 << 20  # a page ends once it has this much
 _EVENT_BYTES = 5 << 19
+_TRACES_PAGE = 500
 _SCAN_SECONDS = 3.0  # then the reader gets what was found, and where to go on
 _LATE_SECONDS = 0.5  # a result can reach its caller just before its event reaches the stream
 
@@ -64,7 +65,7 @@ class _Search(_Params):
 
 
 class _Traces(_Params):
-    limit: Annotated[int, Meta(ge=1, le=500)] = 50
+    limit: Limit = 50
     before: Seq | None = None
     user: str | None = None
 
@@ -172,10 +173,13 @@ class Queries:
                 if page.full or page.overdue:
                     break
             else:
-                after = max(after, head)
+                if name is not None:
+                    after = max(after, head)
+                elif after < head and not page.events:
+                    missing = head
         # Asked last, since retention may have run meanwhile.
         if (missing := max(missing, (await self._archive.start()).seq)) > began:
-            first = began + 1 if page.events or after >= missing else after + 1
+            first = after + 1 if after < missing else began + 1
             detail = {"from": first, "to": missing}
             gap = Event(
                 id=f"gap-{missing}", seq=missing, time=time.time(), type="gap", detail=detail
@@ -241,7 +245,7 @@ class Queries:
                 for seq, event in sorted(firsts.values(), key=lambda pair: -pair[0]):
                     visible = only_user in (None, event.user) and user in (None, event.user)
                     if seq < before and visible and await self._opens_trace(event, block):
-                        if len(traces) == params.limit:
+                        if len(traces) == min(params.limit, _TRACES_PAGE):
                             return {"traces": traces, "next": seq + 1, "more": True}
                         traces.append(_summary(seq, event))
         return {"traces": traces, "next": None, "more": False}

@@ -12,12 +12,13 @@ import msgspec
 
 from reachbus.audit import chain
 from reachbus.audit.archive import Archive
-from reachbus.audit.database import ArchiveError, open_database
+from reachbus.audit.database import ArchiveError, Database, open_database
 from reachbus.audit.feed import Feed
 from reachbus.audit.policy import Policy
 from reachbus.audit.queries import Queries
 from reachbus.audit.sealer import Sealer
 from reachbus.bus.connection import Connection, connect
+from reachbus.bus.errors import ReachError
 from reachbus.bus.events import Answer, Query
 from reachbus.bus.subjects import AUDIT_QUERIES
 from reachbus.config.site import Site
@@ -33,6 +34,14 @@ _log = logging.getLogger("reachbus.audit")
 
 
 async def serve(site: Site, ready: Callable[[], None]) -> None:
+    """Ends if the archive fails. The stream keeps the events until a service is back."""
+    try:
+        await _serve(site, ready)
+    except ArchiveError as error:
+        raise ReachError("unavailable", str(error)) from error
+
+
+async def _serve(site: Site, ready: Callable[[], None]) -> None:
     folder = chain.audit_folder(site.state)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     async with contextlib.AsyncExitStack() as stack:
@@ -57,6 +66,7 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
             async with asyncio.TaskGroup() as tasks:
                 await _answer_queries(connection, Queries(sealer, feed.catch_up), tasks)
                 tasks.create_task(feed.run())
+                tasks.create_task(_watch_lock(db))
                 tasks.create_task(_keep_checkpoints(sealer))
                 tasks.create_task(_keep_retention(sealer, policy))
                 if telemetry:
@@ -107,6 +117,13 @@ async def _answer_queries(
     subscription = await connection.nc.subscribe(AUDIT_QUERIES, queue="audit")
     await connection.nc.flush()
     tasks.create_task(accept())
+
+
+async def _watch_lock(db: Database) -> None:
+    """The lock goes with the connection, and an idle sealer must not answer on without it."""
+    while True:
+        await asyncio.sleep(1)
+        await db.write([])
 
 
 async def _keep_checkpoints(sealer: Sealer) -> None:

@@ -53,7 +53,7 @@ async def _collect(
 ) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     while len(rows) < limit:
-        page = await reach.command(what, limit=min(limit - len(rows), 500), **params)
+        page = await reach.command(what, limit=min(limit - len(rows), 10_000), **params)
         rows += page[key]
         if not page["more"]:
             break

@@ -7,7 +7,7 @@ import nats.errors
 import pytest
 
 from reachbus.audit import chain
-from reachbus.audit.database import ArchiveError, open_database
+from reachbus.audit.database import open_database
 from reachbus.bus.errors import ReachError
 from support.audit import event
 
@@ -84,9 +84,11 @@ async def test_a_backlog_larger_than_the_window_is_archived_in_order(bench):
 async def test_what_lua_packs_oddly_is_read(bench):
     await bench.start()
     await bench.send(event(detail=[], time=5, chain=[]), event(detail={"deliveries": []}))
-    first, second = (await bench.ask("trace", id="t1"))["events"]
+    await bench.send(event(detail={"odd": {True: 1}}))
+    first, second, third = (await bench.ask("trace", id="t1"))["events"]
     assert (first["type"], first["time"], first["chain"]) == ("note", 5, [])
     assert second["detail"] == {"deliveries": {}}
+    assert list(third["detail"]) == ["omitted"]
 
 
 async def test_an_unreadable_message_is_kept_and_reported(bench):
@@ -128,6 +130,17 @@ async def test_a_field_stays_hidden_in_events_from_before_its_mark_was_removed(b
     assert bodies(await bench.ask("trace", id="t1")) == [{"pin": 1}, {"pin": "[redacted]"}]
 
 
+async def test_redaction_follows_a_ledger_whose_versions_start_again(bench):
+    await bench.ledger.store_config({})
+    await bench.start()
+    await bench.send(event(body=0, config=await bench.ledger.store_config({})))
+    await bench.ask("trace", id="t1")
+    await bench.ledger.redis.flushall()
+    version = await bench.ledger.store_config({"audit": {"redact": ["pin"]}})
+    await bench.send(event(body={"pin": 1}, config=version))
+    assert bodies(await bench.ask("trace", id="t1")) == [0, {"pin": "[redacted]"}]
+
+
 async def test_retention_runs_by_itself(bench):
     await bench.ledger.store_config({"audit": {"retention": "200ms"}})
     await bench.start()
@@ -160,7 +173,7 @@ async def test_events_outlast_a_lost_database_connection(new_postgres_archive, b
     await db.read("SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype='advisory'")
     await db.aclose()
     await bench.send(event(body="kept"))
-    with pytest.raises(ArchiveError, match="PostgreSQL"):
+    with pytest.raises(ReachError, match="PostgreSQL"):
         await service
     await bench.start()
     assert bodies(await bench.ask("trace", id="t1")) == ["kept"]
