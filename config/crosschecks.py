@@ -82,6 +82,9 @@ def _principal(config: Config, at: Location, principal: User | Agent) -> Problem
             yield from _declared((*at, "accounts", channel), channel, config.channels, "channels")
     elif principal.run is not None:
         yield from _command((*at, "run"), principal.run)
+    if isinstance(principal, Agent) and principal.planner:
+        approvers = principal.planner.approvers
+        yield from _declared((*at, "planner", "approvers"), approvers, config.users, "users")
 
 
 def _command(at: Location, command: str) -> Problems:
@@ -147,6 +150,13 @@ def _schedule(config: Config, at: Location, schedule: Schedule) -> Problems:
     yield from _declared((*at, "user"), schedule.user, config.users, "users")
     if schedule.topic is not None:
         yield from _sane((*at, "topic"), schedule.topic)
+    if (schedule.topic is None) == (schedule.task is None):
+        yield Problem(at, "give either a `topic` to publish to or a `task` for a planner")
+    elif schedule.task and schedule.body is not None:
+        yield Problem((*at, "body"), "a task has no `body`; say it all in `task`")
+    elif schedule.task and not schedule.planner and len(config.planners) != 1:
+        yield Problem((*at, "task"), "name an agent with a `planner:` section under `planner`")
+    yield from _declared((*at, "planner"), schedule.planner, config.planners, "planners")
     if (schedule.cron is None) == (schedule.at is None):
         yield Problem(at, "give either `cron` or `at`")
     try:

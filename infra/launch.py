@@ -1,5 +1,6 @@
 """The command and environment of each agent that `reach up` starts."""
 
+import json
 import os
 import shlex
 import shutil
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from reachbus.config import planner
 from reachbus.config.loader import ConfigFile
 from reachbus.config.model import Agent
 from reachbus.config.problems import Problem
@@ -32,8 +34,8 @@ def command_of(agent: Agent) -> list[str] | None:
     """None for an agent that someone else starts."""
     if agent.run is not None:
         return shlex.split(agent.run)
-    if getattr(agent, "planner", None) is not None:
-        return ["python", "-m", "reachbus.agents.planner"]
+    if agent.planner:
+        return ["python", "-P", "-m", "reachbus.agents.planner"]
     return None
 
 
@@ -44,6 +46,9 @@ def agent_specs(project: Project, file: ConfigFile, inherited: Mapping[str, str]
         if not agent.replicas or not (command := command_of(agent)):
             continue
         own = {key: _as_text(value) for key, value in resolve(agent.env, variables).items()}
+        if agent.planner:
+            section = resolve(agent.planner.model_dump(), variables)
+            own[planner.VARIABLE] = json.dumps(section)
         env = {**inherited, **own, "REACH_CREDS": str(project.credential_file(name))}
         program, *arguments = resolve(command, variables)
         if program in ("python", "python3"):

@@ -12,11 +12,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from reachbus.bus.errors import ReachError
 from reachbus.infra.terminal import safe
 
-_GRACE = 10  # seconds from SIGTERM to SIGKILL
+_GRACE = 15  # seconds from SIGTERM to SIGKILL; a gateway takes up to 13 to finish its calls
 _FIRST_PAUSE, _LAST_PAUSE = 0.1, 10.0
 _HEALTHY_AFTER = 5  # seconds of life after which the pause starts small again
 _LONGEST_LINE = 1 << 16
@@ -167,7 +168,8 @@ class Child:
                     raise
         finally:
             self.pid, self._is_ready = None, False
-            await asyncio.wait([ended, helpers[0]], timeout=1)
+            winding_down: list[asyncio.Future[Any]] = [ended, helpers[0]]
+            await asyncio.wait(winding_down, timeout=1)
             for helper in helpers:
                 helper.cancel()
         return ended.result()

@@ -38,11 +38,17 @@ def keep_ports(project: Project, names: Collection[str]) -> None:
         ports = kept["ports"]
         for name in names:
             before = ports.get(name)
-            while name not in ports or not _is_free(ports[name]):
-                if (port := random.choice(_PORTS)) not in ports.values():
-                    ports[name] = port
+            if before is None or not _is_free(before):
+                ports[name] = free_port(ports.values())
             if before not in (None, ports[name]):
                 show("reach", f"port {before} is taken, so {name} moves to {ports[name]}")
+
+
+def free_port(promised: Collection[int] = ()) -> int:
+    for port in random.sample(_PORTS, 200):
+        if port not in promised and _is_free(port):
+            return port
+    raise ReachError("unavailable", "No port on 127.0.0.1 can be opened.")
 
 
 def _is_free(port: int) -> bool:

@@ -46,11 +46,11 @@ def allow_many_files() -> None:
             return
 
 
-def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM, SIGINT or SIGHUP cancels `work`, once, and it is left to clean up."""
+def run_until_signal(work: Coroutine[Any, Any, None]) -> bool:
+    """SIGTERM, SIGINT or SIGHUP cancels `work`, once. Returns whether it ran to its end."""
     import uvloop
 
-    async def main() -> None:
+    async def main() -> bool:
         task = asyncio.create_task(work)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
@@ -59,8 +59,9 @@ def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
                 )
         with contextlib.suppress(asyncio.CancelledError):
             await task
+        return not task.cancelled()
 
-    uvloop.run(main())
+    return uvloop.run(main())
 
 
 def run_service(name: str, find_site: Callable[[], Site]) -> None:

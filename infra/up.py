@@ -7,7 +7,7 @@ import fcntl
 import os
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,18 +25,19 @@ if TYPE_CHECKING:
 _LOCAL_SERVERS = ("nats", "redis")
 
 
-async def run_all(project: Project) -> None:
-    """Runs until cancelled."""
+@contextlib.asynccontextmanager
+async def running(project: Project) -> AsyncIterator["Up"]:
+    """Enters once every service is ready."""
     if not project.file.exists():
         project.read()  # says so, before a state folder is made in the wrong place
     services.allow_many_files()
     with _alone_in(project) as lock:
-        up = _Up(project, Supervisor(project.folder, lock))
+        up = Up(project, Supervisor(project.folder, lock))
         try:
             commands: dict[str, Any] = {"status": up.status, "apply": up.apply, "rotate": up.rotate}
             with contextlib.closing(await control.listen(project.state, commands)):
                 await up.start()
-                await asyncio.Future()
+                yield up
         finally:
             await up.stop()
 
@@ -57,7 +58,7 @@ def _alone_in(project: Project) -> Iterator[int]:
         yield lock.fileno()
 
 
-class _Up:
+class Up:
     """Imports what is slow only after the services have begun on their own imports."""
 
     _file: "ConfigFile"  # the one in force
@@ -87,8 +88,6 @@ class _Up:
             else:
                 (self._project.state / "nats.conf").unlink(missing_ok=True)
             await self._bring_about(file)
-        console = self._console_url()
-        print(f"ready: the console is at {console}" if console else "ready", flush=True)
 
     async def stop(self) -> None:
         """Agents first, while the gateway can still take their last answers; the servers last."""
@@ -108,7 +107,7 @@ class _Up:
         return {
             "processes": [process for process in processes if process["pid"]],
             "restarting": [process["name"] for process in processes if not process["pid"]],
-            "console_url": self._console_url(),
+            "console_url": self.console_url(),
         }
 
     async def apply(self, path: str) -> "Applied":
@@ -158,13 +157,13 @@ class _Up:
             for spec in agents
             for replica in range(1, file.config.agents[spec.name].replicas + 1)
         }
-        running = supervisor.children
-        await supervisor.stop(p for p in running if p[1] and running[p].spec != wanted.get(p))
+        children = supervisor.children
+        await supervisor.stop(p for p in children if p[1] and children[p].spec != wanted.get(p))
         if self._stopping:
             raise ReachError("unavailable", "`reach up` is stopping.")
         for (_, replica), spec in wanted.items():
             await supervisor.ensure(spec, replica)
-        await asyncio.gather(*(running[place].ready() for place in running if not place[1]))
+        await asyncio.gather(*(children[place].ready() for place in children if not place[1]))
         return outcome
 
     async def _start_service(self, name: str, env: dict[str, str]) -> Child:
@@ -201,6 +200,6 @@ class _Up:
         except ReachError as error:
             show("reach", f"acknowledged messages were not cleared: {error.message}")
 
-    def _console_url(self) -> str | None:
-        running = self._sites and ("console", 0) in self._supervisor.children
-        return self._sites["console"].console_url if running else None
+    def console_url(self) -> str | None:
+        served = self._sites and ("console", 0) in self._supervisor.children
+        return self._sites["console"].console_url if served else None

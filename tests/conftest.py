@@ -1,1 +1,1 @@
-pytest_plugins = ["reachbus.agents.testing"]
+pytest_plugins = ["reachbus.agents.testing", "support.fixtures"]

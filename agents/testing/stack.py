@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from reachbus.agents import Agent, Client, connect
 from reachbus.agents.testing.fakes import Fakes
 from reachbus.config.loader import ConfigFile
 
@@ -102,14 +103,12 @@ class Stack:
     def creds(self, name: str) -> Path:
         return self.folder / ".reach" / "creds" / f"{name}.json"
 
-    def connect(self, name: str) -> Any:
+    def connect(self, name: str) -> contextlib.AbstractAsyncContextManager[Client]:
         """`async with stack.connect("alice") as reach:` gives a client with the SDK's verbs."""
-        from reachbus.agents import connect
-
         return connect(self.creds(name))
 
     @contextlib.asynccontextmanager
-    async def serve(self, name: str, agent: Any) -> AsyncIterator[None]:
+    async def serve(self, name: str, agent: Agent) -> AsyncIterator[None]:
         """Run an `Agent` as `name` in the test's own event loop, where a debugger can reach it."""
         serving = asyncio.create_task(agent.serve(self.creds(name)))
         try:

@@ -30,13 +30,21 @@ class Service(StrEnum):
 @commands.command()
 def up(config: ConfigOption = CONFIG) -> None:
     """Run the servers, services and agents in the foreground."""
+    import asyncio
+
     import dotenv  # noqa: F401  (without the server extra, say so before anything starts)
 
     from reachbus.infra.project import Project
     from reachbus.infra.services import run_until_signal
-    from reachbus.infra.up import run_all
+    from reachbus.infra.up import running
 
-    run_until_signal(run_all(Project(config)))
+    async def stay_up() -> None:
+        async with running(Project(config)) as started:
+            console = started.console_url()
+            print(f"ready: the console is at {console}" if console else "ready", flush=True)
+            await asyncio.Future()
+
+    run_until_signal(stay_up())
 
 
 @commands.command()

@@ -14,6 +14,9 @@ commands = typer.Typer()
 @commands.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Make a small working project."""
+    from reachbus.infra.servers import free_port
+
+    shop_port = str(free_port())
     starter = Path(__file__).parents[1] / "starter"
     files = {folder / file.name: file for file in starter.glob("*.*")}
     if taken := [str(path) for path in files if path.exists()]:
@@ -21,7 +24,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path, source in files.items():
-            path.write_bytes(source.read_bytes())
+            path.write_text(source.read_text("utf-8").replace("SHOP_PORT", shop_port), "utf-8")
         if not (folder / ".gitignore").exists():
             (folder / ".gitignore").write_text(".env\n.reach/\n")
     except OSError as error:
@@ -33,3 +36,13 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
         "and, in a second terminal in that folder, try\n"
         """  reach ask stock.check '{"sku": "A001"}' --as alice"""
     )
+
+
+@commands.command()
+def demo() -> None:
+    """Show the whole story, on throw-away servers."""
+    from reachbus.infra.demo.story import tell
+    from reachbus.infra.services import run_until_signal
+
+    if not run_until_signal(tell()):
+        raise typer.Abort

@@ -15,7 +15,6 @@ import inspect
 import json
 import os
 import signal
-import socket
 import time
 
 from reachbus.agents import testing
@@ -24,11 +23,9 @@ from reachbus.bus import subjects
 from reachbus.infra import control
 from reachbus.infra.installation import hub_of, site_for
 from reachbus.infra.project import Project
+from reachbus.infra.servers import free_port
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+__all__ = ["Stack", "eventually", "free_port", "wait_until"]
 
 
 def wait_until(probe, seconds=60):
