@@ -62,7 +62,7 @@ async def _item(core: Core, action: Action) -> Item:
 async def _send(
     core: Core, action: Action, channel: BoundChannel, traits: Traits, leased_until: float
 ) -> Report:
-    riders = [rider for rider in await core.views.actions(action.riders) if rider.carrier]
+    riders = [each for each in await core.views.actions(action.riders) if each.carrier == action.id]
     items = [await _item(core, each) for each in (action, *riders)]
     if time.monotonic() > leased_until:
         return retries.after_lapse(action)

@@ -224,7 +224,10 @@ function ops.report(o)
     actions.release(action)
     action.code, action.message, action.throttled = nil, o.message, o.throttled
     actions.change(action, o.state)
-    if action.kind == 'channel' then notices.on_wait(action, o) end
+    if action.kind == 'channel' and notices.on_wait(action, o) then
+      actions.rest(action)
+      return true
+    end
     actions.rest(action, now + (action.stopping and action.stage == 'job' and 0 or o.wait))
   else
     if o.state then actions.finish(action, o) else actions.give_up(action, o.code, o.message) end

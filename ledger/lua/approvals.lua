@@ -16,12 +16,17 @@ function ops.ask_approval(o)
   actions.rest(action, action.approval.expires, {approvers = o.approval.approvers})
 end
 
+function approvals.show(card, outcome)
+  push(out.cards, {channel = card.target, card = card.card, sent = card.result, outcome = outcome})
+end
+
 function approvals.withdraw(action, outcome)
   local card = action.approval.card and actions.get(action.approval.card)
   action.approval.card = nil
   if card and card.state == 'succeeded' then
-    push(out.cards, {channel = card.target, card = card.card, sent = card.result, outcome = outcome})
+    approvals.show(card, outcome)
   elseif card then
+    card.outcome = outcome  -- shown once it has arrived, if it is on its way
     actions.stop(card, 'cancelled', 'The request was settled before its card went out.')
   end
 end

@@ -140,10 +140,12 @@ function gates.queued(name, most)
   return get(name).waiting > 0 and call('ZRANGE', 'queue:' .. name, 0, most - 1) or {}
 end
 
-function gates.shut(name, time)
+-- `action` was turned back by the target. If it never queued, it came before all that do.
+function gates.shut(name, time, action)
   local gate = get(name)
   gate.shut_until = math.max(gate.shut_until or 0, time)
-  save(gate)
+  action.order = action.order or (action.rank or 0) * RANK
+  enqueue(action, gate)
 end
 
 local function call_next(gate)

@@ -30,7 +30,8 @@ end
 -- Takes what queues behind this send, for the same people, along with it.
 function notices.gather(carrier, budget)
   budget = (budget or 0) - #carrier.args
-  if budget <= 0 then return end
+  -- One that takes several requests, or is partly out, would not bring the others to everyone.
+  if budget <= 0 or carrier.cost > 1 or carrier.progress or carrier.riders then return end
   for _, id in ipairs(gates.queued('channel:' .. carrier.target, DIGEST_LOOKAHEAD)) do
     local rider = actions.get(id)
     if rider.merge == carrier.merge and not (rider.doubt or rider.riders or rider.progress) then
@@ -55,17 +56,19 @@ end
 
 local function disband(carrier)
   for _, rider in ipairs(riders_of(carrier)) do
-    rider.carrier = nil
+    rider.carrier, rider.doubt = nil, carrier.doubt
     actions.change(rider, 'pending')
     actions.wake(rider)
   end
   carrier.riders = nil
 end
 
+-- Returns whether the send now waits in its channel's queue, where it keeps its rank and place.
 function notices.on_wait(action, report)
-  if report.throttled then gates.shut('channel:' .. action.target, now + report.wait) end
+  if report.throttled then gates.shut('channel:' .. action.target, now + report.wait, action) end
   -- A digest that may have landed is repeated as it was, since its key is the same.
   if not action.doubt and not action.progress then disband(action) end
+  return report.throttled
 end
 
 local function fall_back(action)
@@ -89,7 +92,12 @@ function notices.on_finish(action, ending)
   else
     disband(action)  -- the others need not share one message's refusal or cancellation
   end
+  if ending.state == 'succeeded' and action.outcome then approvals.show(action, action.outcome) end
   if ending.state ~= 'failed' then return end
+  if action.riders then  -- a digest that failed part way: each is now a whole letter of its own
+    for _, rider in ipairs(riders_of(action)) do rider.carrier = nil end
+    action.riders, action.progress = nil, nil
+  end
   if action.fallback and not action.progress then return fall_back(action) end
   action.letter = true
   letters.add(action, action.message, {kind = 'notification', channel = action.target})
