@@ -6,14 +6,16 @@ A kind is a subclass of `Adapter`, named by an entry point in the group `reachbu
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 from pydantic import BaseModel
 
-from reachbus.adapters.attempt import Attempt
+from reachbus.adapters.attempt import Attempt, File
 from reachbus.adapters.faults import Refused
 from reachbus.adapters.outbound import Outbound
 from reachbus.adapters.tools.secrets import Secrets
+from reachbus.bus.errors import ReachError
 from reachbus.config.site import Site
 from reachbus.config.tools import Tool
 from reachbus.config.units import Rate
@@ -115,7 +117,10 @@ class Adapter(Generic[S]):
         self.setup = setup
 
     async def open(self) -> None:
-        """Learn what only the target knows, such as the schema. Raise a fault if unusable."""
+        """Learn what only the target knows, such as the schema. Raise a fault if unusable.
+
+        It is called again whenever tools are listed.
+        """
 
     def outdated(self) -> bool:
         """True once what `open` learned no longer holds. The adapter is then built anew."""
@@ -146,3 +151,35 @@ class Adapter(Generic[S]):
 
 def actor(attempt: Attempt) -> str:
     return attempt.chain[-1] if attempt.chain else attempt.user
+
+
+def trace_headers(attempt: Attempt) -> dict[str, str]:
+    span = sha256(attempt.action_id.encode()).hexdigest()[:16]
+    return {
+        "traceparent": f"00-{attempt.trace_id}-{span}-01",
+        "Reach-User": attempt.user,
+        "Reach-Chain": ",".join(attempt.chain),
+        "Reach-Action": attempt.action_id,
+    }
+
+
+async def read_file(reference: Any, attempt: Attempt) -> File:
+    """A file that an argument names, before anything has been done."""
+    try:
+        return await attempt.files.get(str(reference))
+    except ReachError as error:
+        raise Refused(error.message) from None
+
+
+async def keep_file(name: str, data: bytes, attempt: Attempt, secrets: Secrets) -> dict[str, Any]:
+    """Add an action's product to the trace's files, and describe it for the result."""
+    name, data = plain_name(secrets.excerpt(name, 200)), secrets.data(data)
+    try:
+        return {"file": await attempt.files.put(name, data), "name": name, "size": len(data)}
+    except ReachError as error:
+        raise NoResult(error.message) from None
+
+
+def plain_name(name: str) -> str:
+    """A file's name without any folder."""
+    return name.replace("\\", "/").rpartition("/")[2].replace("\0", "").lstrip(".") or "file"

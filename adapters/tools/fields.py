@@ -1,13 +1,16 @@
 """Kinds of value that several tools' settings have."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import jmespath
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 from yarl import URL
 
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_SLOT = re.compile(r"\{(\{[^\W\d]\w*\})\}|\{([^\W\d]\w*)\}")
 
 
 def _jmespath(source: str) -> str:
@@ -31,7 +34,7 @@ def _web_address(text: str) -> str:
     return text
 
 
-def _as_text(value: Any) -> Any:
+def _scalar_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
@@ -41,9 +44,29 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _function_name(text: str) -> str:
+    if not re.fullmatch(r"(.+\.py|[\w.]+):\w+", text):
+        raise ValueError("name a function like tools.py:lookup or package.module:lookup")
+    return text
+
+
+def slots(template: str) -> list[str]:
+    """The arguments that a text names as `{name}`. `{{name}}` stands for the text `{name}`."""
+    return [name for _, name in _SLOT.findall(template) if name]
+
+
+def fill(template: str, args: Mapping[str, Any]) -> str:
+    return _SLOT.sub(lambda match: match[1] or as_text(args[match[2]]), template)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
 Query = Annotated[str, AfterValidator(_jmespath)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
-Text = Annotated[str, BeforeValidator(_as_text)]  # YAML reads `2` and `true` as other types
+Text = Annotated[str, BeforeValidator(_scalar_text)]  # YAML reads `2` and `true` as other types
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 HeaderValue = Annotated[Text, AfterValidator(_one_line)]
 Size = Annotated[ByteSize, Field(gt=0)]
+FunctionName = Annotated[str, AfterValidator(_function_name)]

@@ -1,7 +1,7 @@
 """Which hosts a tool may visit when an argument, a page or a redirect chooses the address."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Annotated
 
@@ -9,7 +9,6 @@ from pydantic import AfterValidator, IPvAnyNetwork
 from yarl import URL
 
 from reachbus.adapters.faults import NotSent, Refused
-from reachbus.adapters.outbound import Outbound
 
 _ENTRY = re.compile(r"(\*|(?:\*\.)?[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?")
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -28,6 +27,7 @@ def _entry(text: str) -> str:
 
 Host = Annotated[str, AfterValidator(_entry)]
 Network = IPvAnyNetwork
+LookUp = Callable[[str, int], Awaitable[list[str]]]
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
@@ -79,14 +79,14 @@ class Hosts:
             )
         )
 
-    async def checked(self, url: URL, outbound: Outbound) -> list[str]:
+    async def checked(self, url: URL, look_up: LookUp) -> list[str]:
         """The addresses to connect to. Connect to one of these, and never to the name again."""
         if not self.lists(url):
             where = url.host_port_subcomponent or "that address"
             raise Refused(f"{where[:200]} is not among this tool's `hosts`")
         host, port = url.raw_host or "", url.port or 0
         try:
-            found = [host] if _address(host) else await outbound.addresses(host, port)
+            found = [host] if _address(host) else await look_up(host, port)
         except (OSError, UnicodeError):
             raise NotSent(f"the name {host[:200]} was not found") from None
         if not all(self._permits(ip_address(address), port) for address in found):

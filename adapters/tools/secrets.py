@@ -41,6 +41,10 @@ class Secrets:
         self._forms = sorted(forms, key=len, reverse=True)
         self._in_json = [msgspec.json.encode(form)[1:-1] for form in forms]
 
+    @property
+    def forms(self) -> list[str]:
+        return self._forms
+
     def within(self, encoded: bytes) -> bool:
         """Whether JSON that msgspec wrote holds a secret."""
         return bool(self._in_json) and any(form in encoded for form in self._in_json)
@@ -97,3 +101,11 @@ def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:
                 yield unquote(urlsplit(value).password or "")
             elif value.startswith(("Bearer ", "Basic ")):
                 yield value.partition(" ")[2]
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[str]:
+    """Credentials that were written out instead of coming from a variable."""
+    telling = ("authorization", "key", "token", "secret")
+    return [
+        text.rpartition(" ")[2] for name, text in headers.items() if name.lower().endswith(telling)
+    ]

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -26,7 +27,7 @@ __all__ = ["BoundTool", "Toolbox", "check_tool", "kinds"]
 
 _AFTER_FAILURE = 1.0  # how long the reason why a tool could not be built is taken as still true
 _GRACE = 5.0  # a replaced tool still serves callers that had already taken hold of it
-_DESCRIBE_WAIT = 10.0
+_DESCRIBE_WAIT = 8.0
 
 
 @cache
@@ -189,7 +190,7 @@ class Toolbox:
         try:
             # A kind with nothing to learn from its target need not be built to be listed.
             if parameters is None or _adapter_class(name, spec).open is not Adapter.open:
-                tool = await asyncio.wait_for(self.get(name), _DESCRIBE_WAIT)
+                tool = await asyncio.wait_for(self._probe(name), _DESCRIBE_WAIT)
                 entry["description"], parameters = tool.description, tool.parameters
                 if parameters is None and (needs := list(tool.adapter.needs)):
                     properties: dict[str, Any] = {need: {} for need in needs}
@@ -201,6 +202,12 @@ class Toolbox:
         except (ValueError, TimeoutError) as error:
             entry["unavailable"] = str(error) or "it is still starting"
         return {**entry, "parameters": {"type": "object"} if parameters is None else parameters}
+
+    async def _probe(self, name: str) -> BoundTool:
+        if tool := self.ready(name):
+            with suppress(Fault):  # it is then outdated, and `get` says why
+                await tool.adapter.open()
+        return await self.get(name)
 
     async def close(self) -> None:
         self._specs = {}

@@ -12,10 +12,10 @@ from yarl import URL
 from reachbus.adapters.attempt import Attempt
 from reachbus.adapters.faults import Fault, NotSent, Throttled, Uncertain
 from reachbus.adapters.outbound import retry_after, transport_fault
-from reachbus.adapters.tools.adapter import NoResult, Rejected, Setup
+from reachbus.adapters.tools.adapter import NoResult, Rejected, Setup, keep_file
+from reachbus.adapters.tools.challenges import CHALLENGE, announces_challenge
 from reachbus.adapters.tools.hosts import Hosts
 from reachbus.adapters.tools.http.request import Request
-from reachbus.bus.errors import ReachError
 
 MAX_REDIRECTS = 5
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
@@ -111,7 +111,7 @@ class Courier:
         url = request.url
         try:
             async with asyncio.timeout(self._connect):
-                addresses = await hosts.checked(url, self._setup.outbound)
+                addresses = await hosts.checked(url, self._setup.outbound.addresses)
         except TimeoutError:
             raise NotSent("the host's name was not resolved in time") from None
         headers = request.headers.copy()
@@ -137,6 +137,8 @@ class Courier:
         """For a reply that is neither a success nor a redirect that we follow."""
         status, message = reply.status, self.quote(reply)
         wait = retry_after(reply.response.headers.get("Retry-After"))
+        if announces_challenge(reply.response.headers):
+            return Rejected(CHALLENGE, status)
         if status == 429 or (status == 503 and wait is not None):
             return Throttled(message, wait)
         if status == 408:
@@ -151,12 +153,5 @@ class Courier:
             raise NoResult(reply.flaw)
         offered = reply.response.content_disposition
         name = (offered and offered.filename) or reply.url.name
-        secrets = self._setup.secrets
-        name = secrets.excerpt(name.replace("\\", "/").rpartition("/")[2], 200).lstrip(".")
-        data = secrets.data(reply.data)
-        try:
-            reference = await attempt.files.put(name := name or "download", data)
-        except ReachError as error:
-            raise NoResult(error.message) from None
-        kind = reply.response.content_type
-        return {"file": reference, "name": name, "size": len(data), "content_type": kind}
+        kept = await keep_file(name, reply.data, attempt, self._setup.secrets)
+        return kept | {"content_type": reply.response.content_type}

@@ -8,7 +8,7 @@ import msgspec
 from yarl import URL
 
 from reachbus.adapters.tools.adapter import NoResult
-from reachbus.adapters.tools.http import styles
+from reachbus.adapters.tools.fields import as_text
 from reachbus.adapters.tools.http.exchange import Reply
 from reachbus.adapters.tools.http.request import Request
 from reachbus.adapters.tools.http.settings import Pages
@@ -48,7 +48,7 @@ async def gather(
 def _following(pages: Pages, last: Request, reply: Reply, body: Any, count: int) -> Request | None:
     # A search by POST takes its paging fields in the JSON body.
     in_body = isinstance(last.data, bytes) and last.data.startswith(b"{")
-    sent = msgspec.json.decode(last.data) if in_body else last.url.query
+    sent: Any = msgspec.json.decode(last.data) if in_body else last.url.query
     value: Any
     if pages.cursor:
         name, value = pages.parameter, jmespath.search(pages.cursor, body)
@@ -71,5 +71,5 @@ def _following(pages: Pages, last: Request, reply: Reply, body: Any, count: int)
         return Request(
             last.method, last.url, last.headers, msgspec.json.encode(sent | {name: value})
         )
-    url = last.url.update_query({name: styles.text(value)})
+    url = last.url.update_query({name: as_text(value)})
     return Request(last.method, url, last.headers, last.data)

@@ -3,7 +3,6 @@
 import mimetypes
 import re
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
@@ -13,12 +12,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from reachbus.adapters.attempt import Attempt, File
-from reachbus.adapters.faults import Refused
-from reachbus.adapters.tools.adapter import Args, BadArgument
-from reachbus.adapters.tools.fields import CONTROL
+from reachbus.adapters.tools.adapter import Args, BadArgument, read_file, trace_headers
+from reachbus.adapters.tools.fields import CONTROL, as_text
 from reachbus.adapters.tools.http import styles
 from reachbus.adapters.tools.http.settings import PLACEHOLDER, HttpSettings, Place
-from reachbus.bus.errors import ReachError
 
 _encode = msgspec.json.Encoder().encode
 _PATH, _QUERY, _BODY = Place(to="path"), Place(to="query"), Place(to="body")
@@ -80,13 +77,13 @@ class Template:
 
     def check(self, args: Args) -> None:
         if self._slots:
-            self._fill(args)
+            self.address(args)
         if not self._plain:
             self._sort(args)
         elif (field := self._settings.callback_field) in args or _METHOD_OVERRIDE in args:
             raise BadArgument(field if field in args else _METHOD_OVERRIDE, "the tool sets this")
 
-    def _fill(self, args: Args) -> str:
+    def address(self, args: Args) -> str:
         url = self._base + self._literals[0]
         for (arg, name, place, in_path), literal in zip(
             self._slots, self._literals[1:], strict=True
@@ -96,7 +93,7 @@ class Template:
             written = styles.inline(name, value, place, styles.escaped)
             if in_path and not written.isalnum():
                 # Servers decode %2F before routing, and some cut a segment off at `;`.
-                steps = _SEPARATOR.split(styles.inline(name, value, place, styles.text))
+                steps = _SEPARATOR.split(styles.inline(name, value, place, as_text))
                 if len(steps) > 1 and not place.slashes:
                     raise BadArgument(arg, "it stands in a path, so it may not hold / or \\")
                 if any(step in ("", ".") or step.partition(";")[0] == ".." for step in steps):
@@ -126,7 +123,7 @@ class Template:
             elif place.to == "cookie":
                 headers += (("Cookie", f"{k}={v}") for k, v in styles.pairs(name, value, place))
             elif value is not None:
-                if CONTROL.search(line := styles.inline(name, value, place, styles.text)):
+                if CONTROL.search(line := styles.inline(name, value, place, as_text)):
                     raise BadArgument(arg, "it goes in a header, so it must be one line of text")
                 headers.append((name, line))
         self._check_body(args)
@@ -155,7 +152,7 @@ class Template:
         else:
             callback = None
         if self._plain:
-            url = URL(self._fill(args), encoded=True) if self._slots else self._url
+            url = URL(self.address(args), encoded=True) if self._slots else self._url
             body = {k: v for k, v in args.items() if k not in self.needs} if self._slots else args
             headers["Content-Type"] = self._content_type or ""
             data: Any = _encode(body | callback if callback else body)
@@ -166,7 +163,7 @@ class Template:
                 whole = whole | callback
             elif callback:
                 query += (f"{styles.escaped(k)}={styles.escaped(v)}" for k, v in callback.items())
-            url = URL(with_query(self._fill(args), query), encoded=True)
+            url = URL(with_query(self.address(args), query), encoded=True)
             for name, value in extra:
                 add_header(headers, name, value)
             empty = whole is None or (not whole and self._bodiless)
@@ -208,7 +205,7 @@ class Template:
                     disposition += f'; filename="{_quoted(file.name)}"'
                     data, kind = file.data, _media_type(file)
                 else:
-                    data = styles.text(item).encode()
+                    data = as_text(item).encode()
                     kind = _CONTENT_TYPES["json" if isinstance(item, dict | list) else "text"]
                 form.append(data, {"Content-Type": kind, "Content-Disposition": disposition})
         return form
@@ -224,23 +221,6 @@ def add_header(headers: CIMultiDict[str], name: str, value: str) -> None:
         headers[name] += f"; {value}"
     else:
         headers.setdefault(name, value)
-
-
-def trace_headers(attempt: Attempt) -> dict[str, str]:
-    span = sha256(attempt.action_id.encode()).hexdigest()[:16]
-    return {
-        "traceparent": f"00-{attempt.trace_id}-{span}-01",
-        "Reach-User": attempt.user,
-        "Reach-Chain": ",".join(attempt.chain),
-        "Reach-Action": attempt.action_id,
-    }
-
-
-async def read_file(reference: Any, attempt: Attempt) -> File:
-    try:
-        return await attempt.files.get(str(reference))
-    except ReachError as error:
-        raise Refused(error.message) from None
 
 
 def _media_type(file: File) -> str:

@@ -6,17 +6,14 @@ from urllib.parse import quote
 
 import msgspec
 
+from reachbus.adapters.tools.fields import as_text
 from reachbus.adapters.tools.http.settings import Place
 
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 
 
-def text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
 def escaped(value: Any) -> str:
-    plain = text(value)
+    plain = as_text(value)
     return plain if plain.isalnum() and plain.isascii() else quote(plain, safe="")
 
 

@@ -26,10 +26,9 @@ from reachbus.adapters.tools.http.auth import Credentials, log_in, secrets_of
 from reachbus.adapters.tools.http.exchange import MAX_REDIRECTS, Courier, Reply
 from reachbus.adapters.tools.http.request import Request, Template
 from reachbus.adapters.tools.http.settings import Auth, HttpSettings
+from reachbus.adapters.tools.secrets import header_secrets
 from reachbus.bus.limits import MAX_FILE
 from reachbus.config.expressions import ExpressionError, holds
-
-_SECRET_HEADERS = ("authorization", "key", "token", "secret")
 
 
 class KeyInUse(Uncertain):
@@ -63,11 +62,7 @@ class HttpTool(Adapter[HttpSettings]):
         self.rate = GENTLE if any(auth.cookie for auth in auths) else None
         setup.secrets.add(
             *(secret for auth in auths for secret in secrets_of(auth)),
-            *(
-                value.rpartition(" ")[2]
-                for name, value in settings.headers.items()
-                if name.lower().endswith(_SECRET_HEADERS)
-            ),
+            *header_secrets(settings.headers),
         )
 
     def check(self, args: Args) -> None:

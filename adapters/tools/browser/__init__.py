@@ -1,0 +1,1 @@
+"""Web pages as tools. Playwright and Chromium run in worker processes, never in the gateway."""

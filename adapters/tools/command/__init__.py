@@ -1,0 +1,1 @@
+"""Programs as tools, in a bubblewrap sandbox."""
