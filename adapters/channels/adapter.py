@@ -31,7 +31,7 @@ def is_web_url(text: str) -> bool:
         parts.port  # noqa: B018  (raises for a bad port)
     except ValueError:
         return False
-    plain = text.isprintable() and " " not in text
+    plain = text.isprintable() and " " not in text and "\\" not in text  # browsers read \ as /
     return plain and parts.scheme in ("http", "https") and bool(parts.hostname)
 
 

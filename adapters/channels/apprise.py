@@ -19,6 +19,7 @@ try:
 except ModuleNotFoundError:
     raise ImportError("install the extra reachbus[apprise]") from None
 
+SMALLEST_PAGE = 1500
 # Apprise passes mentions, tags and labelled links on as they are, and each service has its own.
 _LIVE = re.compile(r"<(?=[^\s\d=])|@(?=(?:all|channel|everyone|here|room)\b)|\](?=\()", re.I)
 _FULL_WIDTH = {"<": "＜", "@": "＠", "]": "］"}
@@ -46,7 +47,10 @@ class AppriseChannel(ChatAdapter[AppriseSettings]):
     def __init__(self, settings: AppriseSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)
         self._apprise = apprise.Apprise(reveal(settings.url))
-        self.limit = self._apprise[0].body_maxlen
+        service = self._apprise[0]
+        # Where a message is too small for a page's title and footer, Apprise cuts our pages up.
+        service.overflow_mode = apprise.OverflowMode.SPLIT
+        self.limit = max(service.body_maxlen, SMALLEST_PAGE)
         self.digest_bytes = self.limit // 3
 
     def size(self, page: Page) -> int:

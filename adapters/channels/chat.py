@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from reachbus.adapters.channels import wording
 from reachbus.adapters.channels.adapter import ChannelAdapter, S
 from reachbus.adapters.channels.message import Accepted, Card, Item
-from reachbus.adapters.channels.splitting import head, pieces, shorten
+from reachbus.adapters.channels.splitting import head, pieces, shorten, utf8
 from reachbus.bus.errors import ReachError
 from reachbus.bus.notification import Notification, Priority
 
@@ -90,7 +90,7 @@ class ChatAdapter(ChannelAdapter[S, Page]):
         # Drawn afresh, so that the arguments are not kept a second time in the receipt.
         item = Item(card.id, Notification(""), files=[], card=card, **detail["origin"])
         page = self._card(item, card)[-1]
-        title = shorten(wording.one_line(outcome), MAX_TITLE)
+        title = shorten(wording.one_line(outcome[:1].upper() + outcome[1:]), MAX_TITLE)
         page = replace(
             page, title=title, footer=self._footer(wording.byline(item)), links=[], asks=None
         )
@@ -110,7 +110,7 @@ class ChatAdapter(ChannelAdapter[S, Page]):
         page = Page("", footer, priority=said.priority)
         if self.wiring.template:
             return self._split(page, wording.clean(self.wiring.template.render(item)))
-        short = (link for link in said.links.items() if len(link[1]) <= MAX_BUTTON_URL)
+        short = (link for link in said.links.items() if utf8(link[1]) <= MAX_BUTTON_URL)
         buttons = dict(islice(short, MAX_BUTTONS if self.link_buttons else 0))
         body = wording.plain(item, {k: url for k, url in said.links.items() if k not in buttons})
         title = wording.one_line(said.title or "")

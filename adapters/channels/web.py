@@ -14,6 +14,7 @@ from reachbus.adapters.faults import NotSent, Refused, Throttled, Uncertain
 from reachbus.adapters.outbound import retry_after, transport_fault
 
 MAX_REPLY = 256 << 10  # bytes that are read
+SHORTEST_WAIT = 0.2  # or `Retry-After: 0` would spend every retry in an instant
 
 # At INFO, httpx logs each URL, and a webhook's URL is its credential.
 logging.getLogger("httpx").setLevel(logging.WARNING)
@@ -55,7 +56,9 @@ async def request(
 def wait(reply: httpx.Response, hint: object = None) -> float | None:
     """Seconds to wait, by the service's own `hint` or else by Retry-After."""
     seconds = retry_after(str(hint))
-    return retry_after(reply.headers.get("retry-after")) if seconds is None else seconds
+    if seconds is None:
+        seconds = retry_after(reply.headers.get("retry-after"))
+    return None if seconds is None else max(seconds, SHORTEST_WAIT)
 
 
 def expect_success(reply: httpx.Response, service: str) -> None:

@@ -263,6 +263,7 @@ async def test_what_can_never_be_sent_is_invalid(service, bind):
     wrong = [
         item(links={"a": "javascript:alert(1)"}),
         item(links={"a": "https://example.com/a b"}),
+        item(links={"a": "https://evil.example\\@example.com"}),
         item(table=Table(["a"], [[1, 2]])),
         item(to=["a@example.com"] * 101),
     ]

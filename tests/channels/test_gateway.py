@@ -61,7 +61,7 @@ class HeldSlack(Held, SlackBot):
 
 
 KINDS = {
-    "alerts": Receiver,
+    "alerts": DingTalk,
     "hook": Receiver,
     "ops": DingTalk,
     "slow": WeCom,
@@ -70,6 +70,7 @@ KINDS = {
     "feishu": FeishuApp,
     "telegram": Telegram,
     "busy": HeldSlack,
+    "hourly": Receiver,
     "throttled": HeldReceiver,
     "flood_hook": HeldReceiver,
     "flood_chat": HeldSlack,
@@ -83,8 +84,9 @@ def world():
         services = {name: running.enter_context(kind()) for name, kind in KINDS.items()}
         erp = running.enter_context(Erp())
         channels = {name: service.channel | FAST for name, service in services.items()}
-        channels["slow"]["rate"] = "1/500ms"
+        channels["slow"]["rate"] = channels["alerts"]["rate"] = "1/300ms"
         channels["throttled"]["rate"] = channels["busy"]["rate"] = "1/50ms"
+        channels["hourly"]["rate"] = "3/h"
         channels["busy"]["recipients"] = ["C*"]
         channels["customer"]["recipients"] = {"when": "to == origin.email"}
         order = {"description": "Place an order.", "http": {"method": "POST", "url": erp.url}}
@@ -203,12 +205,12 @@ async def test_a_refused_message_goes_to_its_fallback(world, alice):
     receipt = await alice.notify("hook", "important", fallback="ops")
     assert (receipt.channel, receipt.state) == ("ops", "accepted")
     assert "important" in world.ops.text
+    await eventually(lambda: "so it goes to ops" in world.alerts.text)
 
 
 async def test_a_missing_receipt_raises_an_alert(world, alice, operator):
-    await alice.notify("hook", "in time", receipt_within=1)
     world.busy.holds = lambda message: True
-    receipt = await alice.notify("busy", "late", receipt_within=1)
+    receipt = await alice.notify("busy", "late", receipt_within=0.2)
     await eventually(lambda: "No receipt from busy" in world.alerts.text)
     del world.busy.holds
     await reaches(operator, receipt.id, "succeeded")
@@ -230,6 +232,14 @@ async def test_a_failed_alert_raises_no_other(world, alice, operator):
         "hook": 1,
         "alerts": 1,
     }
+
+
+async def test_alerts_are_merged(world, alice):
+    world.alerts.messages.clear()
+    world.hook.script.extend(["refuse"] * 20)
+    errors = await asyncio.gather(*(failure(alice.notify("hook", str(n))) for n in range(20)))
+    await eventually(lambda: all(error.action_id in world.alerts.text for error in errors))
+    assert len(world.alerts.messages) < 20
 
 
 async def test_an_agent_writes_only_to_the_customer_and_in_one_subject_line(world, alice):
@@ -367,7 +377,7 @@ async def test_only_an_approvers_signed_click_approves(world, alice, operator, n
         assert "refused" not in await press(world, operator, name, "Approve", "42")
         assert await asking == {"order": 4711}
     assert world.erp.text.count(name) == 1
-    await eventually(lambda: "pproved by bob" in service.text)
+    await eventually(lambda: "Approved by bob" in service.text)
     assert not service.messages[-1].buttons
 
 
@@ -378,7 +388,7 @@ async def test_a_card_that_is_decided_while_it_is_sent_is_updated(world, alice, 
     await press(world, operator, "slack", "Reject", "42")
     world.slack.resume.set()
     assert (await failure(job.wait())).code == "rejected"
-    await eventually(lambda: "ejected by bob" in world.slack.text)
+    await eventually(lambda: "Rejected by bob" in world.slack.text)
 
 
 def test_the_trial_message_and_its_explanation(world):
@@ -435,3 +445,11 @@ async def test_500_notifications_survive_throttling_and_a_killed_gateway(
     place = next(n for n, each in enumerate(service.messages) if "behind" in each.text)
     assert place < 119 + IN_FLIGHT
     await job.cancel()
+
+
+async def test_gateways_share_a_channels_rate(world, alice):
+    second = await asyncio.to_thread(world.stack.start_extra, "gateway")
+    receipts = [await alice.notify("hourly", str(number)) for number in range(20)]
+    second.terminate()
+    assert Counter(each.state for each in receipts) == {"accepted": 3, "queued": 17}
+    assert len(world.hourly.messages) == 3

@@ -166,3 +166,11 @@ async def test_apprise_is_unverified_and_its_failures_uncertain(start, bind):
     with pytest.raises(Uncertain, match="500"):
         await channel.send([item()], "k")
     assert len(service.requests) == 2
+
+
+async def test_apprise_loses_nothing_where_a_message_is_tiny(start, bind, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 160)
+    service = start(AppriseJson)
+    await bind(service).send([item("x" * 400, title="y" * 140)], "k")
+    assert (service.text.count("x"), service.text.count("y")) == (400, 142)  # two are in the chain
+    assert max(len(message.text) for message in service.messages) <= 160
