@@ -16,12 +16,19 @@ from reachbus.config.site import resolve
 from reachbus.infra.processes import Spec
 from reachbus.infra.project import Project, config_errors
 
+# The audit service reads these, though reach.yaml never names them.
+_AUDIT_SECRETS = {
+    "REACH_AUDIT_KEY",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+}
+
 
 def secret_names(project: Project, file: ConfigFile) -> set[str]:
     from dotenv import dotenv_values
 
     saved = dotenv_values(project.folder / ".env", encoding="utf-8-sig", interpolate=False)
-    return {name for _, name in file.references()} | saved.keys()
+    return {name for _, name in file.references()} | saved.keys() | _AUDIT_SECRETS
 
 
 def environment_without(secrets: Collection[str]) -> dict[str, str]:
