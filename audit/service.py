@@ -5,10 +5,12 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import msgspec
+import nats.errors
+from nats.aio.msg import Msg
 
 from reachbus.audit import chain
 from reachbus.audit.archive import Archive
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 _CHECKPOINT_SECONDS = 1.0
 _RETENTION_SECONDS = 3600.0  # at most, between two rounds
 _FINISH_SECONDS = 1.5
+_STOPPING = Answer(code="unavailable", message="The audit service is stopping.")
 _log = logging.getLogger("reachbus.audit")
 
 
@@ -62,9 +65,9 @@ async def _serve(site: Site, ready: Callable[[], None]) -> None:
             stack.push_async_callback(_briefly, telemetry.flush)
         feed = Feed(connection, sealer, policy, folder, telemetry.add if telemetry else None)
         stack.push_async_callback(_briefly, feed.finish)
+        await stack.enter_async_context(_answering(connection, Queries(sealer, feed.catch_up)))
         try:
             async with asyncio.TaskGroup() as tasks:
-                await _answer_queries(connection, Queries(sealer, feed.catch_up), tasks)
                 tasks.create_task(feed.run())
                 tasks.create_task(_watch_lock(db))
                 tasks.create_task(_keep_checkpoints(sealer))
@@ -96,27 +99,45 @@ async def _briefly(finish: Callable[[], Awaitable[None]]) -> None:
         await asyncio.wait_for(finish(), _FINISH_SECONDS)
 
 
-async def _answer_queries(
-    connection: Connection, queries: Queries, tasks: asyncio.TaskGroup
-) -> None:
-    async def respond(data: bytes, reply: str) -> None:
+@contextlib.asynccontextmanager
+async def _answering(connection: Connection, queries: Queries) -> AsyncIterator[None]:
+    """Every request gets an answer, even as we stop, so that its reader can ask the next sealer."""
+    answering: set[asyncio.Task[Answer]] = set()
+
+    async def answer(data: bytes) -> Answer:
         try:
-            answer = await queries.answer(msgspec.json.decode(data, type=Query))
+            return await queries.answer(msgspec.json.decode(data, type=Query))
         except msgspec.DecodeError as error:
-            answer = Answer(code="invalid", message=f"The query cannot be read: {error}")
+            return Answer(code="invalid", message=f"The query cannot be read: {error}")
         except Exception:
             _log.exception("a query failed")
-            answer = Answer(code="failed", message="The query failed; see the audit service's log.")
-        connection.send(reply, msgspec.json.encode(answer))
+            return Answer(code="failed", message="The query failed; see the audit service's log.")
 
-    async def accept() -> None:
-        async for request in subscription.messages:
-            if request.reply:
-                tasks.create_task(respond(request.data, request.reply))
+    async def accept(request: Msg) -> None:
+        def reply(task: asyncio.Task[Answer]) -> None:
+            answering.discard(task)
+            outcome = _STOPPING if task.cancelled() else task.result()
+            connection.send(request.reply, msgspec.json.encode(outcome))
 
-    subscription = await connection.nc.subscribe(AUDIT_QUERIES, queue="audit")
-    await connection.nc.flush()
-    tasks.create_task(accept())
+        if request.reply:
+            answering.add(task := asyncio.create_task(answer(request.data)))
+            task.add_done_callback(reply)
+
+    subscription = await connection.nc.subscribe(AUDIT_QUERIES, queue="audit", cb=accept)
+    for _ in range(2):  # nats-py's first ping can overtake the subscription
+        await connection.nc.flush()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(nats.errors.Error, TimeoutError):
+            async with asyncio.timeout(_FINISH_SECONDS):
+                # `drain` alone can lose a request, for the same reason.
+                await connection.nc._send_unsubscribe(subscription._id)
+                await connection.nc.flush()
+                await subscription.drain()  # type: ignore[no-untyped-call]
+        for task in answering:
+            task.cancel()
+        await asyncio.gather(*answering, return_exceptions=True)
 
 
 async def _watch_lock(db: Database) -> None:

@@ -10,6 +10,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import (
     INVALID_SPAN,
     NonRecordingSpan,
@@ -120,7 +121,7 @@ class Telemetry:
             return
         trace_id = int(event.trace_id, 16)
         # Every span gets the root's verdict, so that a sampled trace is whole.
-        if not self._provider.sampler.should_sample(None, trace_id, "").decision.is_sampled():
+        if self._provider.sampler.should_sample(None, trace_id, "").decision is Decision.DROP:
             return
         outcome, detail = event.type.partition(".")[2], event.detail or {}
         if event.span and self._completes_span(event):

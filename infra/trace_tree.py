@@ -63,7 +63,7 @@ def _roots(events: Sequence[Event]) -> list[_Node]:
         node.parent = node.parent or event.get("parent")
         for agent, delivery in (_detail(event).get("deliveries") or {}).items():
             nodes.setdefault(delivery, _Node(began, event.get("span"))).recipient = agent
-    roots = []
+    roots: list[_Node] = []
     for node in sorted(nodes.values(), key=lambda node: node.began):
         # Retention may have taken the parent.
         parent = nodes.get(node.parent or "")
@@ -101,7 +101,7 @@ def _describe(node: _Node, full: bool) -> list[str]:
         state = state[-1].removeprefix("action.").replace("_", " ")
         words = [_chain(first), f"{state} after {took}"]
     else:
-        words = [last["type"], _chain(last), last.get("topic")]
+        words = [last["type"], _chain(last), last.get("topic", "")]
     notes = []
     for event in node.events:
         if event["type"] == "approval.given":

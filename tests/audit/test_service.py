@@ -62,6 +62,16 @@ async def test_a_second_service_waits_and_then_takes_over(service):
             await asyncio.sleep(0.02)
 
 
+async def test_stopping_releases_a_waiting_reader(bench):
+    await bench.start()
+    waiting = asyncio.create_task(bench.ask("events", wait=20))
+    await asyncio.sleep(0)  # its request goes first
+    await bench.ask("traces")
+    await bench.stop()
+    with pytest.raises(ReachError, match="unavailable"):
+        await waiting
+
+
 async def test_stopping_leaves_a_checkpoint_of_the_last_event(bench):
     await bench.start()
     await bench.send(event(), event())
@@ -131,7 +141,7 @@ async def test_a_field_stays_hidden_in_events_from_before_its_mark_was_removed(b
 
 
 async def test_redaction_follows_a_ledger_whose_versions_start_again(bench):
-    await bench.ledger.store_config({})
+    await bench.ledger.store_config({"audit": {"retention": "1d"}})
     await bench.start()
     await bench.send(event(body=0, config=await bench.ledger.store_config({})))
     await bench.ask("trace", id="t1")
