@@ -32,6 +32,13 @@ class Rejected(Refused):
         self.status = status
 
 
+class KeyInUse(Rejected):
+    """409 to a request with our key. To a first attempt, that is an ordinary refusal.
+
+    To a repeat, it means that the earlier attempt is still running. Only the gateway knows which.
+    """
+
+
 class SessionExpired(Rejected):
     """The target no longer knows the session, and certainly did nothing."""
 

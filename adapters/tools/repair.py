@@ -4,6 +4,7 @@ Only what the validator objects to is touched: text that is the JSON of the want
 missing required field for which the schema has a default.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from decimal import Decimal
@@ -88,11 +89,17 @@ def _parsed(text: str) -> Any:
     try:
         check_body(text.encode())
         value = msgspec.json.decode(text)
-    except (msgspec.DecodeError, ReachError):
+        json.loads(text, object_pairs_hook=_refuse_repeats)
+    except (ValueError, ReachError):
         return None
     if isinstance(value, float) and Decimal(repr(value)) != Decimal(text):
         return None  # digits would be lost
     return value
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
 
 
 def _at(value: Any, path: Iterable[str | int]) -> Any:

@@ -1,5 +1,7 @@
 """Keeps a tool's secrets out of what it returns, even where the target echoes them."""
 
+import html
+import json
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -78,8 +80,11 @@ class Secrets:
 
 
 def _forms(value: str) -> set[str]:
-    escaped = msgspec.json.encode(value)[1:-1].decode()
-    return {value, quote(value, safe=""), quote_plus(value), escaped, escaped.replace("/", r"\/")}
+    """As it is, and as a URL, JSON or a page would write it."""
+    in_json = {json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)}
+    in_url = {quote(value, safe=""), quote(value), quote_plus(value)}
+    slashes = {form.replace("/", r"\/") for form in in_json}
+    return {value, html.escape(value), *in_url, *in_json, *slashes}
 
 
 def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:

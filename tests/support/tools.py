@@ -102,13 +102,13 @@ async def echo(request):
 
 
 @contextlib.asynccontextmanager
-async def serving(app):
+async def serving(app, port=0):
     """An ASGI application on a free port."""
     import socket
 
     import uvicorn
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1)
         server = uvicorn.Server(config)
         task = asyncio.create_task(server.serve([listener]))

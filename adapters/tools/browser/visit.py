@@ -193,8 +193,9 @@ class Visit:
     async def _settle(self) -> None:
         """Without `confirm`, at least see the page's own writes through before it is closed."""
         self._doing = "waiting for the site"
-        if self._presses:
-            await asyncio.sleep(0.25)  # a click's handler may send a moment later
+        if not self._presses and all(step.goto or step.wait for step in self._job.steps):
+            return
+        await asyncio.sleep(0.25)  # a click's handler may send a moment later
         for request in list(self._writes):
             response = await request.response()
             failed = response is None or response.status >= 400

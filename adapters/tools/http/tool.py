@@ -13,6 +13,7 @@ from reachbus.adapters.tools.adapter import (
     GENTLE,
     Adapter,
     Args,
+    KeyInUse,
     NoResult,
     Rejected,
     Session,
@@ -29,15 +30,6 @@ from reachbus.adapters.tools.http.settings import Auth, HttpSettings
 from reachbus.adapters.tools.secrets import header_secrets
 from reachbus.bus.limits import MAX_FILE
 from reachbus.config.expressions import ExpressionError, holds
-
-
-class KeyInUse(Uncertain):
-    """409 to a request with our key: an earlier attempt may still be running there.
-
-    To a first attempt it is an ordinary refusal, which only the gateway can know.
-    """
-
-    status = 409
 
 
 class HttpTool(Adapter[HttpSettings]):
@@ -180,7 +172,7 @@ class HttpTool(Adapter[HttpSettings]):
         if 300 <= reply.status < 400:
             reply = await self._follow(request, reply, session, self._limit)
         if reply.status == 409 and self.keyed:
-            raise KeyInUse(self._courier.quote(reply), answered=True)
+            raise KeyInUse(self._courier.quote(reply), 409)
         if not 200 <= reply.status < 300:
             raise self._courier.fault(reply)
         if success := self.settings.success:

@@ -23,6 +23,7 @@ from reachbus.bus.errors import ReachError
 _STARTING = 60.0  # for the interpreter and the module's imports; the tool's timeout comes after
 _IDLE = 120.0
 _MAIN = "from reachbus.adapters.tools.python.worker import main; main()"
+_TOLD = ("action_id", "key", "trace_id", "user", "chain", "callback_url")
 _FAULTS: dict[str, Callable[[str], Exception]] = {
     kind.__name__: kind for kind in (SessionExpired, NoResult, NotSent, Refused)
 }
@@ -90,9 +91,9 @@ class Pool:
         return described
 
     async def call(self, function: str, args: Args, attempt: Attempt, timeout: float) -> Any:
-        of = [attempt.action_id, attempt.key, attempt.trace_id, attempt.user, attempt.chain]
-        job = {"function": function, "args": msgspec.json.encode(args)}
-        return await self._run(job | {"of": [*of, attempt.callback_url]}, attempt, timeout)
+        told = {name: getattr(attempt, name) for name in _TOLD}
+        job = {"function": function, "args": msgspec.json.encode(args), "attempt": told}
+        return await self._run(job, attempt, timeout)
 
     async def _run(self, job: dict[str, Any], attempt: Attempt | None, timeout: float) -> Any:
         async with self._slots:

@@ -12,10 +12,12 @@ import queue
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -128,6 +130,17 @@ class _Line:
         return answer
 
 
+@contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """What one call leaves through `tempfile` is gone before another trace's call begins."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        before, tempfile.tempdir = tempfile.tempdir, folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = before
+
+
 def _serve(line: _Line, runner: asyncio.Runner, job: dict[str, Any]) -> None:
     try:
         function = load(job["function"], job.get("given", 0))
@@ -140,9 +153,11 @@ def _serve(line: _Line, runner: asyncio.Runner, job: dict[str, Any]) -> None:
         result: Any = described
         if not described:
             line.ask("begin")
-            result = function(msgspec.json.decode(job["args"]), ToolContext(*job["of"], line.ask))  # type: ignore[call-arg]
-            if inspect.iscoroutine(result):
-                result = runner.run(result)
+            with _own_temporary_folder():
+                context = ToolContext(**job["attempt"], _ask=line.ask)
+                result = function(msgspec.json.decode(job["args"]), context)
+                if inspect.iscoroutine(result):
+                    result = runner.run(result)
     except Fault as fault:
         kinds = [kind.__name__ for kind in type(fault).__mro__]
         line.send("fault", " ".join(kinds), str(fault), getattr(fault, "retry_after", None))
