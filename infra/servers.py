@@ -1,9 +1,9 @@
 """The nats-server and redis-server that `reach up` starts, on loopback."""
 
 import asyncio
+import itertools
 import json
 import os
-import random
 import re
 import secrets
 import shutil
@@ -18,6 +18,8 @@ from reachbus.infra.processes import Child, Spec, Supervisor, show
 from reachbus.infra.project import Project, write_private
 
 _PORTS = range(20_000, 32_000)  # below those that the system gives to outgoing connections
+# A port is bound only some time after it is chosen, so processes begin their search apart.
+_turns = itertools.count(os.getpid() * 7)
 _BREW_NAMES = {"redis-server": "redis"}
 
 
@@ -45,7 +47,8 @@ def keep_ports(project: Project, names: Collection[str]) -> None:
 
 
 def free_port(promised: Collection[int] = ()) -> int:
-    for port in random.sample(_PORTS, 200):
+    for turn in itertools.islice(_turns, len(_PORTS)):
+        port = _PORTS[turn % len(_PORTS)]
         if port not in promised and _is_free(port):
             return port
     raise ReachError("unavailable", "No port on 127.0.0.1 can be opened.")

@@ -15,7 +15,6 @@ import signal
 import sys
 from collections.abc import Callable, Coroutine
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +22,6 @@ from reachbus.bus.errors import ReachError
 from reachbus.config.site import Site
 
 SERVICES = ("gateway", "arbiter", "audit", "console")
-
-
-def installed() -> list[str]:
-    return [name for name in SERVICES if find_spec(f"reachbus.{name}.service")]
 
 
 def ready_line(name: str) -> str:

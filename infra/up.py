@@ -76,7 +76,7 @@ class Up:
 
     async def start(self) -> None:
         async with self._one_change:
-            for name in services.installed():
+            for name in services.SERVICES:
                 if name != "arbiter":  # its environment depends on the file
                     await self._start_service(name, dict(os.environ))
             await asyncio.sleep(0)
@@ -133,8 +133,7 @@ class Up:
         agents = launch.agent_specs(project, file, plain_env)
         self._secrets = secrets
         seeds = installation.seeds_for(project, file.config, rotate)
-        if "arbiter" in services.installed():
-            await self._start_service("arbiter", plain_env)
+        await self._start_service("arbiter", plain_env)
         if not file.config.servers.redis and ("redis", 0) not in supervisor.children:
             await supervisor.ensure(servers.redis_spec(project, plain_env))
         if self._broker:
@@ -201,5 +200,4 @@ class Up:
             show("reach", f"acknowledged messages were not cleared: {error.message}")
 
     def console_url(self) -> str | None:
-        served = self._sites and ("console", 0) in self._supervisor.children
-        return self._sites["console"].console_url if served else None
+        return self._sites["console"].console_url if self._sites else None

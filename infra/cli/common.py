@@ -44,7 +44,7 @@ _EXTRAS = {
     "httpx_aiohttp jinja2 jmespath jsonschema jsonschema_rs pydantic redis regex ruamel structlog "
     "uvicorn yaml yarl",
     "browser": "playwright",
-    "llm": "json_repair pydantic_ai",
+    "llm": "pydantic_ai",
     "mcp": "mcp",
     "postgres": "asyncpg",
 }

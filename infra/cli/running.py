@@ -40,8 +40,7 @@ def up(config: ConfigOption = CONFIG) -> None:
 
     async def stay_up() -> None:
         async with running(Project(config)) as started:
-            console = started.console_url()
-            print(f"ready: the console is at {console}" if console else "ready", flush=True)
+            print(f"ready: the console is at {started.console_url()}", flush=True)
             await asyncio.Future()
 
     run_until_signal(stay_up())
@@ -167,7 +166,7 @@ def creds(
     config: ConfigOption = CONFIG,
     json: JsonOption = False,
 ) -> None:
-    """Print the one file that a user, agent or service needs on another host."""
+    """Print the credential file of a user, agent or service."""
     from reachbus.bus.credentials import Credentials
     from reachbus.infra import control, installation
     from reachbus.infra.project import Project, credentials_text, write_private

@@ -47,7 +47,7 @@ def ask(
     as_: AsOption = OPERATOR,
     json: JsonOption = False,
 ) -> None:
-    """Ask the agent that subscribes to a topic and print its answer."""
+    """Ask a topic's agent and print its answer."""
     value = parse_json(body)
     answer = with_client(config, as_, lambda r: r.ask(topic, value, to=to, timeout=timeout))
     print_json(answer, indent=None if json else 2)

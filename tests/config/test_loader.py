@@ -48,7 +48,11 @@ def complaint(load, content, variables=None):
         ("    rate: 5", "8: tools.order.create.rate", "like 5/s"),
         ("    pick: 'a..['", "8: tools.order.create.pick", "JMESPath"),
         ("    parameters: {type: objekt}", "8: tools.order.create.parameters", "objekt"),
-        ("    approval: {approvers: [alise]}", "8: tools.order.create.approval.approvers[0]", "`alice`"),
+        (
+            "    approval: {approvers: [alise]}",
+            "8: tools.order.create.approval.approvers[0]",
+            "`alice`",
+        ),
         ("    approval: {approvers: [buyer]}", "8: tools.order.create.approval", "among the users"),
         ("    approval: {approvers: alice}", "8: tools.order.create.approval", "must be a list"),
         ("    approval: {approvers: [alice], required: 2}", "8: tools", "more than there are"),
@@ -72,7 +76,11 @@ def complaint(load, content, variables=None):
             "already in the contest `c`",
         ),
         ("inbound:\n  i: {user: buyer, topic: t, secret: s}", "9: inbound.i.user", "the users"),
-        ("schedules:\n  s: {user: alice, topic: t, cron: 61 * * * *}", "9: schedules.s.cron", "0 9"),
+        (
+            "schedules:\n  s: {user: alice, topic: t, cron: 61 * * * *}",
+            "9: schedules.s.cron",
+            "0 9",
+        ),
         (
             "schedules:\n  s: {user: alice, topic: t, cron: 1 * * * *, timezone: Asia/Shangai}",
             "9: schedules.s.timezone",
@@ -85,7 +93,7 @@ def complaint(load, content, variables=None):
         ("alerts: !!python/name:os.system", "8:", "tags are not supported"),
         ("---\nusers: {}", "8:", "second document"),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_gets_its_line_field_and_fix(load, added, place, fix):
     text = complaint(load, BASE + added + "\n")
     assert text.startswith(f"reach.yaml:{place}")

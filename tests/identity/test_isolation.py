@@ -173,13 +173,14 @@ async def test_headers_touch_and_reveal_nothing_of_others(scene):
         {"Nats-Expected-Last-Msg-Id": "guess"},
         {"Nats-Expected-Last-Sequence": "99"},
         {"Nats-Expected-Stream": "OUT_victim"},
-        {"Nats-Expected-Last-Subject-Sequence": "9", "Nats-Expected-Last-Subject-Sequence-Subject": TARGETS[0]},
+        {"Nats-Expected-Last-Subject-Sequence": "9"}
+        | {"Nats-Expected-Last-Subject-Sequence-Subject": TARGETS[0]},
         {"Nats-TTL": "never"},
         {"Nats-Schedule": "@every 1s", "Nats-Schedule-Target": TARGETS[0]},
         {"Nats-Batch-Id": "b", "Nats-Batch-Sequence": "1"},
         {"Nats-Trace-Dest": subjects.AUDIT_EVENTS},
         {"Nats-Request-Info": '{"acc": "P_victim"}'},
-    ]:  # fmt: skip
+    ]:
         with contextlib.suppress(TimeoutError):  # a newer broker drops some without a word
             assert (
                 b"private" not in (await scene.mallory.request(OUTBOX, b"", 2, False, headers)).data

@@ -15,6 +15,7 @@ import inspect
 import json
 import os
 import signal
+import subprocess
 import time
 
 from reachbus.agents import testing
@@ -25,7 +26,13 @@ from reachbus.infra.installation import hub_of, site_for
 from reachbus.infra.project import Project
 from reachbus.infra.servers import free_port
 
-__all__ = ["Stack", "eventually", "free_port", "wait_until"]
+__all__ = ["Stack", "alive", "eventually", "free_port", "wait_until"]
+
+
+def alive(pid):
+    """A zombie is dead: in some containers nobody reaps orphans."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
 
 
 def wait_until(probe, seconds=60):
