@@ -18,7 +18,7 @@ from reachbus.bus.notification import Cell, Notification, Receipt, Table
 from reachbus.bus.replies import Result
 
 _T = TypeVar("_T")
-_EVENTS_WAIT = 15
+_EVENTS_WAIT = 4
 
 
 class _Gathered(msgspec.Struct):

@@ -48,7 +48,13 @@ class Worker:
         self._puller = Puller(link.connection, stream, window, self._receive)
         self._open: dict[str, _Open] = {}
         self._closed: dict[str, None] = {}
+        self._has_let_go = False  # of all that is open, which others will now get
+        self._start_listening()
         link.on_announcement = self._hear
+        link.connection.on_reconnect.append(self._start_listening)
+
+    def _start_listening(self) -> None:
+        self._listening_since = time.time()
 
     async def run(self, grace: float) -> None:
         await self._puller.start()
@@ -59,6 +65,7 @@ class Worker:
             await self._drain(grace)
             raise
         finally:
+            self._has_let_go = True
             await self._puller.stop()
             heartbeat.cancel()
             for each in self._open.values():
@@ -139,7 +146,8 @@ class Worker:
     async def _is_open(self, delivery: Delivery, message: Message) -> bool:
         if delivery.id in self._closed:
             return False
-        if not message.redelivered and time.time() - delivery.sent < _LATE_SECONDS:
+        recently = max(time.time() - _LATE_SECONDS, self._listening_since)
+        if not message.redelivered and delivery.sent > recently:
             return True
         request = Resume(delivery=delivery.id, after="crashed" if message.redelivered else "delay")
         return bytes((await self._link.request(request)).value) == b"true"
@@ -157,9 +165,8 @@ class Worker:
                 value = await handler.function(context, handler.read(delivery.body))
                 return None if context._relayed else Done(body=encode(value))
             except (Exception, asyncio.CancelledError) as error:
-                task = asyncio.current_task()
-                if task and task.cancelling():
-                    raise
+                if self._has_let_go or delivery.id not in self._open:
+                    raise asyncio.CancelledError from error
                 if refusal := _only_refusal(error):
                     return Done(error=_printable(refusal.failure))
                 _log.exception("%s failed in trace %s", delivery.topic, delivery.trace_id)

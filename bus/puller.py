@@ -9,6 +9,7 @@ from reachbus.bus import subjects
 from reachbus.bus.connection import Connection
 
 _PULL_SECONDS = 10.0
+_OVERLAP_SECONDS = 0.25  # so that there is no moment without a pull
 _RETRY_SECONDS = 0.2
 
 
@@ -108,6 +109,6 @@ class Puller:
         if room > 0 and self._unsubscribe and self._timer and room >= self._asked:
             self._asked += room
             # Every pull ends with the count that it belongs to.
-            left = max(self._timer.when() - self._loop.time(), 0) + 0.25
+            left = max(self._timer.when() - self._loop.time(), 0) + _OVERLAP_SECONDS
             request = b'{"batch":%d,"expires":%d}' % (room, left * 1e9)
             self._connection.send(self._subject, request, self._address)

@@ -48,10 +48,14 @@ def _route(
     entry["limits"] = rules.loop_limits(topic)
 
 
+def message_id(sender: str, request: Send) -> str:
+    return "msg_" + values.digest(sender, request.verb, request.topic, request.key or request.id)
+
+
 async def send(core: Core, sender: str, request: Send) -> Any:
     rules, verb, topic = core.rules, request.verb, request.topic
     entry = envelope(rules, sender, request)
-    entry["id"] = "msg_" + values.digest(sender, verb, topic, request.key or request.id)
+    entry["id"] = message_id(sender, request)
     entry["verb"], entry["topic"], entry["group"] = verb, topic, f"{verb} {topic}"
     entry["deadline"] = request.deadline
     try:
@@ -59,6 +63,8 @@ async def send(core: Core, sender: str, request: Send) -> Any:
         entry["digest"] = values.digest(body, request.to)
         allow_start(rules, sender, request, entry)
         _route(rules, sender, verb, topic, request.to, entry)
+        if request.deadline and request.delivery:
+            raise ReachError("invalid", "A `deadline` is set where a trace begins. Use `timeout`.")
         if verb == "publish":
             entry["window"] = entry["limits"]["duplicate_window"]
         elif verb == "broadcast":

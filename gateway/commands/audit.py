@@ -10,7 +10,8 @@ from reachbus.bus.errors import Code, ReachError
 from reachbus.bus.events import Answer, Query
 from reachbus.gateway.commands.dispatch import Caller, command
 
-_ANSWER_SECONDS = 30
+_ANSWER_SECONDS = 10
+_LONGEST_WAIT = 20  # for new events
 
 
 async def _ask(caller: Caller, what: str, params: dict[str, Any]) -> msgspec.Raw:
@@ -18,10 +19,12 @@ async def _ask(caller: Caller, what: str, params: dict[str, Any]) -> msgspec.Raw
     if not sees_all and (what == "events" or caller.name not in caller.core.rules.config.users):
         raise ReachError("denied", f"`{what}` needs the `auditor` role.")
     query = msgspec.json.encode(Query(what, params, None if sees_all else caller.name))
+    wait = params.get("wait")
+    patience = _ANSWER_SECONDS + (
+        min(max(wait, 0), _LONGEST_WAIT) if isinstance(wait, int | float) else 0
+    )
     try:
-        reply = await caller.core.connection.nc.request(
-            subjects.AUDIT_QUERIES, query, _ANSWER_SECONDS
-        )
+        reply = await caller.core.connection.nc.request(subjects.AUDIT_QUERIES, query, patience)
     except nats.errors.Error as error:
         raise ReachError("unavailable", "The audit service does not answer.") from error
     answer = msgspec.json.decode(reply.data, type=Answer)
@@ -38,5 +41,5 @@ def _register(what: str) -> None:
     command()(query)
 
 
-for _what in ("events", "trace", "search", "traces", "traffic"):
+for _what in ("events", "trace", "search", "traces", "traffic", "task", "tasks"):
     _register(_what)

@@ -80,7 +80,7 @@ class Target:
         return {name: {"webhook": {"url": self.url(name)}} for name in names}
 
     def answer(self, name, *answers):
-        """Forget earlier hits and give these in turn, the last for ever. A function gets the args."""
+        """Forget earlier hits. Give these in turn, the last for ever; a function gets the args."""
         self.hits[name].clear()
         self._answers[name] = list(answers)
 
