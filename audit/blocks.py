@@ -14,12 +14,14 @@ import msgspec
 from reachbus.audit.chain import Checkpoint
 from reachbus.audit.database import ArchiveError
 from reachbus.bus.events import Event, Recorded
+from reachbus.config.planner import task_topic
 
 _MAX_EVENTS = 256
 _MAX_BYTES = 256 << 10
 # Trace ids are random, so one index over all of them would have a page rewritten for each new
 # trace. Marks are instead grouped by era, and a look-up probes each era.
 ERA = 1 << 14
+TASKS = "#tasks"  # marks the blocks in which a task begins
 
 _encode = msgspec.json.Encoder().encode
 _decoder = msgspec.json.Decoder(Recorded)
@@ -84,8 +86,17 @@ def mark(name: str) -> int:
     return crc32(name.encode())
 
 
+def opens_task(event: Recorded) -> bool:
+    if event.type != "message.sent" or event.parent is not None or not event.detail:
+        return False
+    asked = event.detail.get("deliveries") if event.detail.get("verb") == "ask" else None
+    return [event.topic] == list(map(task_topic, asked or ()))
+
+
 def marks_of(events: Sequence[Recorded]) -> set[int]:
     names = {e.trace_id for e in events} | {e.user for e in events}
+    if any(opens_task(e) for e in events if e.parent is None):
+        names.add(TASKS)
     return set(map(crc32, map(str.encode, filter(None, names))))
 
 

@@ -14,6 +14,7 @@ from reachbus.audit.archive import END
 from reachbus.audit.blocks import Block, as_event
 from reachbus.audit.database import ArchiveError
 from reachbus.audit.sealer import Sealer
+from reachbus.audit.tasks import ManyTasks, OneTask, find_task, list_tasks
 from reachbus.audit.traffic import Traffic
 from reachbus.bus.errors import ReachError
 from reachbus.bus.events import Answer, Event, Query, Recorded
@@ -107,12 +108,14 @@ class Queries:
         self._archive = sealer.archive
         self._catch_up = catch_up
         self._recent_traffic = Traffic(sealer.archive)
-        self._kinds: dict[str, tuple[type[_Params], Callable[..., Awaitable[Any]]]] = {
+        self._kinds: dict[str, tuple[type[Struct], Callable[..., Awaitable[Any]]]] = {
             "events": (_Events, self._events),
             "trace": (_Trace, self._trace),
             "search": (_Search, self._search),
             "traces": (_Traces, self._traces),
             "traffic": (_Traffic, self._traffic),
+            "task": (OneTask, self._task),
+            "tasks": (ManyTasks, self._tasks),
         }
 
     async def answer(self, query: Query) -> Answer:
@@ -260,6 +263,14 @@ class Queries:
                 if any(other.trace_id == event.trace_id for other in block.decode()):
                     return False
         return True
+
+    async def _task(self, params: OneTask, only_user: str | None) -> dict[str, Any]:
+        await self._trace(_Trace(params.id, limit=1), only_user)  # waits for one that just began
+        return await find_task(self._archive, params.id, only_user)
+
+    async def _tasks(self, params: ManyTasks, only_user: str | None) -> dict[str, Any]:
+        await self._catch_up()
+        return await list_tasks(self._archive, params, only_user)
 
     async def _traffic(self, params: _Traffic, only_user: str | None) -> dict[str, Any]:
         await self._catch_up()

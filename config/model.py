@@ -1,11 +1,13 @@
 """reach.yaml as a whole. Text that refers to `${VARIABLES}` stays unresolved here."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from reachbus.config.audit import Audit
+from reachbus.config.console import Console
+from reachbus.config.planner import Planner, task_topic
 from reachbus.config.tools import Channel, Tool
 from reachbus.config.units import Duration, Expression, Pause, Rate, Section
 
@@ -31,11 +33,13 @@ class User(Principal):
     roles: list[Role] = []
     delegates: Delegates = Delegates()
     accounts: dict[str, str] = {}  # channel -> this user's id there, for approval buttons
+    login: str | None = None  # who this user is to the console's OIDC provider
 
 
 class Agent(Principal):
     roles: list[Literal["auditor"]] = []
     run: str | None = None
+    planner: Planner | None = None
     replicas: int = Field(1, ge=0)
     env: dict[str, str | int | float | bool] = {}
     subscribes: list[str] = []
@@ -93,6 +97,9 @@ class Schedule(Section):
     timezone: str = "UTC"
     topic: str | None = None
     body: Any = None
+    task: str | None = Field(None, min_length=1)  # a request in plain words, in place of `topic`
+    planner: str | None = None  # who gets it; default: the only one
+    catch_up: Annotated[Duration, Field(ge=1)] = 3600  # how late a time may still fire
 
 
 class Servers(Section):
@@ -120,7 +127,19 @@ class Config(Section):
     loops: Loops = Loops()
     retention: Retention = Retention()
     audit: Audit = Audit()
+    console: Console = Console()
     servers: Servers = Servers()
+
+    @model_validator(mode="after")
+    def _subscribe_planners(self) -> Self:
+        for name in self.planners:
+            if task_topic(name) not in (topics := self.agents[name].subscribes):
+                topics.append(task_topic(name))
+        return self
+
+    @property
+    def planners(self) -> list[str]:
+        return [name for name, agent in self.agents.items() if agent.planner]
 
     @property
     def principals(self) -> dict[str, User | Agent]:

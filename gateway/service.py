@@ -15,6 +15,7 @@ from reachbus.gateway.courier import send_owed
 from reachbus.gateway.execution.channels import update_card
 from reachbus.gateway.execution.runner import advance
 from reachbus.gateway.intake import Intake
+from reachbus.gateway.schedules import Schedules
 from reachbus.ledger.client import Ledger
 from reachbus.ledger.records import Reply
 
@@ -48,6 +49,7 @@ class _Gateway:
         self._newest_version = 0
         core.ledger.on_reply = self._on_reply
         core.on_reload += [self._intake.follow_config, self._reconsider_queues]
+        core.on_reload.append(Schedules(core).follow_config)
 
     async def run(self, ready: Callable[[], None]) -> None:
         core = self._core

@@ -3,7 +3,28 @@
 To add one, decorate it with `command` and list its module below.
 """
 
-from reachbus.gateway.commands import actions, agents, approvals, audit, callbacks, contests, tools
+from reachbus.gateway.commands import (
+    actions,
+    agents,
+    approvals,
+    audit,
+    callbacks,
+    console,
+    contests,
+    tasks,
+    tools,
+)
 from reachbus.gateway.commands.dispatch import accept
 
-__all__ = ["accept", "actions", "agents", "approvals", "audit", "callbacks", "contests", "tools"]
+__all__ = [
+    "accept",
+    "actions",
+    "agents",
+    "approvals",
+    "audit",
+    "callbacks",
+    "console",
+    "contests",
+    "tasks",
+    "tools",
+]

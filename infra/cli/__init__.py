@@ -15,10 +15,12 @@ GROUPS = [
     "starting",
     "running",
     "verbs",
+    "tasks",
     "imports",
     "steering",
     "channels",
     "audit",
+    "console",
 ]
 
 _SHARED_OPTIONS = {"-c": 2, "--config": 2, "--as": 2, "--json": 1}  # and their length in words

@@ -48,7 +48,7 @@ def _complete(event: dict[str, Any]) -> dict[str, Any]:
     return event | {name: empty for name, empty in always.items() if name not in event}
 
 
-async def _collect(
+async def collect(
     reach: "Client", what: str, key: str, cursor: str, limit: int, **params: Any
 ) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
@@ -62,7 +62,7 @@ async def _collect(
 
 
 async def whole_trace(reach: "Client", id: str) -> list[dict[str, Any]]:
-    return await _collect(reach, "trace", "events", "after", sys.maxsize, id=id)
+    return await collect(reach, "trace", "events", "after", sys.maxsize, id=id)
 
 
 @commands.command()
@@ -91,7 +91,7 @@ def traces(
 ) -> None:
     """List recent traces, newest first."""
     rows = with_client(
-        config, as_, lambda reach: _collect(reach, "traces", "traces", "before", limit, user=user)
+        config, as_, lambda reach: collect(reach, "traces", "traces", "before", limit, user=user)
     )
     for row in () if json else rows:
         row |= {"time": clock(row["time"]), "about": row["topic"] or row["tool"] or row["channel"]}
@@ -109,7 +109,7 @@ def search(
     """Find events by the words in them, newest first."""
     words = " ".join(text)
     events = with_client(
-        config, as_, lambda reach: _collect(reach, "search", "events", "before", limit, text=words)
+        config, as_, lambda reach: collect(reach, "search", "events", "before", limit, text=words)
     )
     if json:
         print_json(list(map(_complete, events)))
