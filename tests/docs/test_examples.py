@@ -1,4 +1,4 @@
-"""Runs each page's project: its reach.yaml, its named Python files, and the output that it shows."""
+"""Runs the project on each page: its reach.yaml and its named Python files."""
 
 import re
 import subprocess
