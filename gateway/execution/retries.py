@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reachbus.adapters.faults import Fault, NotSent, Refused, Throttled, Uncertain
+from reachbus.adapters.tools.adapter import KeyInUse
 from reachbus.config.tools import Job, Retries
 from reachbus.ledger.records import Action
 
@@ -72,6 +73,8 @@ def after_interruption(action: Action, traits: Traits, now: float) -> Report:
 
 
 def after_fault(action: Action, fault: Fault, traits: Traits, now: float) -> Report:
+    if action.doubt and isinstance(fault, KeyInUse):
+        fault = Throttled(str(fault))  # the earlier attempt is still running there: ask again
     message = f"{action.target}: {fault}"
     uncertain = not isinstance(fault, Refused | NotSent | Throttled)
     doubt = action.doubt or (uncertain and not traits.read_only)
