@@ -16,7 +16,7 @@ class Oidc(Section):
     client_id: str
     client_secret: str | None = Field(None, repr=False)
     claim: str = "email"  # the one that is compared with each user's `login`
-    scopes: list[str] = ["email"]  # beside `openid`
+    scopes: list[str] = Field(["email"])  # beside `openid`
 
 
 class Console(Section):

@@ -12,7 +12,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 
 from reachbus.bus.connection import connect
 from reachbus.bus.errors import ReachError
@@ -20,6 +20,7 @@ from reachbus.bus.subjects import OPERATOR
 from reachbus.config.site import Site
 from reachbus.console import callbacks
 from reachbus.console.exchange import error_response
+from reachbus.console.lazy import Lazy
 from reachbus.console.principals import Principals
 
 _READY_SECONDS = 3
@@ -32,8 +33,10 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
         hub = await connect(site.nats, site.seed, name="console", ca=site.ca)
         stack.push_async_callback(hub.close)
         principals = Principals(hub)
+        rest = Lazy("reachbus.console.app", site, principals)
+        stack.push_async_callback(rest.aclose)
         front = Starlette(
-            routes=[*_health(principals), *callbacks.routes(principals)],
+            routes=[*_health(principals), *callbacks.routes(principals), Mount("", rest)],
             exception_handlers={ReachError: _refuse},
         )
         server = uvicorn.Server(_settings(front))

@@ -1,0 +1,1 @@
+"""MCP: a principal's tools, over HTTP or standard input and output."""
