@@ -19,7 +19,8 @@ from reachbus.adapters.tools.adapter import (
     Session,
     SessionExpired,
 )
-from reachbus.adapters.tools.arguments import Checker, closed, shown
+from reachbus.adapters.tools.arguments import Checker, shown
+from reachbus.adapters.tools.schema import closed
 from reachbus.adapters.tools.sessions import SessionKeeper
 from reachbus.bus.errors import ReachError
 from reachbus.bus.limits import check_body

@@ -20,9 +20,10 @@ def environment(own: dict[str, str]) -> dict[str, str]:
 class Chatter:
     """A child's standard error. It reaches our log without secrets, and explains a crash."""
 
-    def __init__(self, label: str, secrets: Secrets) -> None:
+    def __init__(self, label: str, secrets: Secrets, level: int = logging.WARNING) -> None:
+        self._level = level
         self._label = label
-        self._secrets = secrets
+        self.secrets = secrets
         self._last: deque[str] = deque(maxlen=3)
         self._rest = b""
         self._reading, writing = os.pipe()
@@ -37,8 +38,8 @@ class Chatter:
             return
         self._rest = self._rest[:_LONGEST_LINE]
         for line in filter(bytes.strip, lines[-100:]):
-            self._last.append(self._secrets.excerpt(line.decode(errors="replace")))
-            log.info("%s: %s", self._label, self._last[-1])
+            self._last.append(self.secrets.excerpt(line.decode(errors="replace")))
+            log.log(self._level, "%s: %s", self._label, self._last[-1])
 
     def last_words(self) -> str:
         if not self.pipe.closed:

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from reachbus.config.site import VARIABLE
 HIDDEN = "[secret]"
 SHORTEST = 6  # anything shorter turns up in honest results by chance
 _TOKEN_LIKE = 16
+_WORDS = re.compile(r"([a-z]{1,12}\d?[-_.])+[a-z]{1,12}\d?")
 
 
 class Secrets:
@@ -90,7 +92,7 @@ def _forms(value: str) -> set[str]:
 def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:
     """The secrets among the variables that a section names.
 
-    A server's address is not one: results are full of links that begin with it.
+    A server's address or a folder is not one: results are full of links and paths that hold it.
     """
     text = msgspec.json.encode(section).decode()
     for match in VARIABLE.finditer(text):
@@ -98,8 +100,10 @@ def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:
         if value.startswith(("http://", "https://")):
             url = urlsplit(value)
             yield unquote(url.password or url.username or "")
-            yield from (item for _, item in parse_qsl(url.query) if len(item) >= _TOKEN_LIKE)
-            yield from (part for part in url.path.split("/") if len(part) >= _TOKEN_LIKE)
+            parts = [*url.path.split("/"), *(item for _, item in parse_qsl(url.query))]
+            yield from (p for p in parts if len(p) >= _TOKEN_LIKE and not _WORDS.fullmatch(p))
+        elif value.startswith("/") and os.path.exists(value):  # noqa: PTH110 - never raises
+            continue
         elif not (text.endswith("://", 0, match.start()) and text[match.end()] != "@"):
             yield value
             if "://" in value:  # a database's address, say

@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from reachbus.adapters.faults import Fault
 from reachbus.adapters.outbound import Outbound
 from reachbus.adapters.tools.adapter import Adapter, Setup
-from reachbus.adapters.tools.arguments import compile_schema
 from reachbus.adapters.tools.bound import BoundTool
+from reachbus.adapters.tools.schema import compile_schema
 from reachbus.adapters.tools.secrets import Secrets, referred_to
 from reachbus.bus.errors import ReachError
 from reachbus.config.model import Config

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import json
 
@@ -5,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reachbus.adapters.tools.arguments import Checker, compile_schema
+from reachbus.adapters.tools.arguments import Checker
+from reachbus.adapters.tools.schema import compile_schema
 from reachbus.bus.errors import ReachError
 from support.tools import outside_data
 
@@ -109,7 +111,7 @@ async def test_a_tool_with_approval_refuses_undeclared_arguments(bench, schema):
     http = {"method": "POST", "url": "http://127.0.0.1:1/{account}"}
     tool = await bench.tool(http=http, parameters=schema, approval={"approvers": ["bob"]})
     assert tool.prepare({"amount": 1, "account": "a"})[1] == []
-    with pytest.raises(ReachError, match="Amount: not a declared argument"):
+    with pytest.raises(ReachError, match="Amount is not a declared argument"):
         tool.prepare({"amount": 1, "account": "a", "Amount": 1000})
 
 
@@ -130,6 +132,23 @@ async def test_the_fingerprint_follows_what_matters_to_an_approver(bench):
 def test_a_bad_schema_is_found_at_load(schema):
     with pytest.raises(ValueError, match="not a valid JSON Schema"):
         compile_schema(schema)
+
+
+def test_a_fault_deep_in_recursive_alternatives_is_found():
+    """Listing every alternative's errors would take 2**60 steps."""
+    forms = [{"properties": {"op": {"const": op}, "of": {"$ref": "#"}}} for op in ("and", "or")]
+    value = 5
+    for _ in range(60):
+        value = {"op": "or", "of": value}
+    with pytest.raises(ReachError, match=r"(of\.){59}of: .*rule: type; got 5"):
+        Checker({"type": "object", "anyOf": forms}, repairs=True)(value)
+
+
+def test_long_arrays_get_a_short_answer():
+    with pytest.raises(ReachError, match=r"x\[4\]: [^x]*; and more$"):
+        one({"items": INTEGER}, [""] * 300_000)
+    repaired, fixed = Checker({"items": INTEGER}, repairs=True)(["1"] * 1000)
+    assert (repaired, fixed[-1]) == ([1] * 1000, "and 950 more")
 
 
 scalars = (
@@ -174,6 +193,9 @@ def test_checking_agrees_with_the_json_schema_test_suite():
                     valid = check(case["data"])[0] is case["data"]
                 except ReachError:
                     valid = False
+                with contextlib.suppress(ReachError):
+                    repaired = Checker(group["schema"], repairs=True)(case["data"])[0]
+                    assert compile_schema(group["schema"]).is_valid(repaired)
                 checked += 1
                 if valid != case["valid"]:
                     wrong.append((file.name, group["description"], case["description"]))

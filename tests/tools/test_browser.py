@@ -13,7 +13,8 @@ from support.tools import Bench
 ORDER = """<input id=sku><select id=size><option>S<option>L</select><input id=rush type=checkbox>
 <input id=file type=file><button id=go>Order</button><p id=said></p><script>
 go.onclick = async () => {
-  const order = {sku: sku.value, size: size.value, rush: rush.checked, note: await file.files[0].text()}
+  const note = await file.files[0].text()
+  const order = {sku: sku.value, size: size.value, rush: rush.checked, note}
   const reply = await fetch('/api/orders', {method: 'POST', body: JSON.stringify(order)})
   said.textContent = 'Thank you'
 }</script>"""

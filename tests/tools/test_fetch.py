@@ -51,7 +51,8 @@ async def bench(tmp_path):
 @pytest.mark.parametrize(
     "address",
     "127.0.0.1 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 100.64.0.1 0.0.0.0 224.0.0.1 192.0.0.9 "  # noqa: SIM905
-    ":: ::1 fe80::1 fd00::1 ff02::1 ::ffff:127.0.0.1 64:ff9b::7f00:1 2002:7f00:1:: ::7f00:1".split(),
+    ":: ::1 fe80::1 fd00::1 ff02::1 ::ffff:127.0.0.1 64:ff9b::7f00:1 "
+    "2002:7f00:1:: ::7f00:1".split(),
 )
 def test_these_addresses_are_not_public(address):
     assert not is_public(ip_address(address))

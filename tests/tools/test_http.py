@@ -340,3 +340,21 @@ async def test_downloads_come_only_from_listed_hosts_and_carry_no_credentials(
     result = await bench.call(await bench.tool(http=http | {"hosts": [other[7:]]}))
     assert (result["name"], bench.files.files[result["file"]].data) == ("report.pdf", b"%PDF\xff")
     assert not {"X-Own", "Authorization"} & {*arrivals[0]}
+
+
+async def test_a_signed_address_is_followed_as_it_was_written(bench):
+    async def handler(request):
+        if request.query:
+            return await echo(request)
+        return web.Response(status=302, headers={"Location": "/a%2Fb?sig=x%2F%2B%3D&n=a b"})
+
+    seen = await bench.call(await bench.tool(http={"url": await bench.serve(handler)}))
+    assert seen["target"] == "/a%2Fb?sig=x%2F%2B%3D&n=a%20b"
+
+
+async def test_folders_and_plain_paths_in_variables_are_not_secrets(bench):
+    url = await bench.serve(echo) + "/inventory-service-v2/Zx81kQw0PaLm39dTyu"
+    http = {"url": "${URL}", "headers": {"X-Folder": "${FOLDER}"}}
+    seen = await bench.call(await bench.tool({"URL": url, "FOLDER": bench.folder}, http=http))
+    assert seen["target"] == "/inventory-service-v2/[secret]"
+    assert seen["headers"]["x-folder"] == str(bench.folder)

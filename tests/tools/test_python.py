@@ -112,3 +112,9 @@ async def test_a_function_that_overruns_is_killed_alone(bench):
 async def test_a_function_that_cannot_be_loaded_says_why(bench):
     with pytest.raises(ReachError, match=r"unavailable: .*no attribute 'qoute'"):
         await bench.tool(python="tools.py:qoute")
+
+
+async def test_tools_of_one_module_share_an_idle_worker(bench):
+    bench.configure({name: {"python": "tools.py:act"} for name in "abc"})
+    await bench.toolbox.describe("abc")
+    assert len({(await bench.call(name, {"do": "who"}))[0] for name in "abc"}) == 1

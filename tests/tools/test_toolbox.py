@@ -23,7 +23,7 @@ URL = "http://127.0.0.1:1/"
         ({}, "needs one of these sections: browser, command"),
         ({"http": {"url": URL}, "files": "list"}, "of one kind"),
         ({"http": {"url": URL}, "pick": "a["}, "JMESPath"),
-        ({"http": {"url": URL}, "parameters": {"type": "int"}}, 'at type: "int"'),
+        ({"http": {"url": URL}, "parameters": {"type": "int"}}, "at type: 'int'"),
         ({"http": {"url": "http://{tenant}.localhost/"}}, "never choose it"),
         ({"http": {"url": "http://localhost{rest}"}}, "never choose it"),
         ({"http": {"url": "localhost/a"}}, "starts with http"),

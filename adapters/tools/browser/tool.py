@@ -26,7 +26,7 @@ from reachbus.adapters.tools.fields import fill, slots
 from reachbus.adapters.tools.http.request import Template
 from reachbus.adapters.tools.http.settings import HttpSettings
 from reachbus.adapters.tools.http.styles import escaped
-from reachbus.adapters.tools.python.pool import Pool
+from reachbus.adapters.tools.python.runner import Runner
 from reachbus.adapters.tools.saved import save_privately
 from reachbus.adapters.tools.secrets import SHORTEST
 
@@ -56,17 +56,19 @@ class BrowserTool(Adapter[BrowserSettings]):
         for step in (step for login in self._logins for step in login.steps):
             if step.fill and step.value and "pass" in step.fill.lower():
                 setup.secrets.add(step.value)
-        self._pool = setup.share(self, lambda: Pool(setup, settings.env, settings.workers))
+        module = (settings.function or f"{_DRIVER}:").rpartition(":")[0]
+        chromium = ("browser", settings.executable, settings.sandbox)
+        self._runner = Runner(setup, module, settings.env, settings.workers, chromium)
 
     async def open(self) -> None:
         if not importlib.util.find_spec("playwright"):
             raise Refused("install reachbus[browser] to use browser tools")
         if self.settings.function and self.parameters is None:
-            described = await self._pool.describe(self.settings.function, given=1)
+            described = await self._runner.describe(self.settings.function, given=1)
             self.description, self.parameters = described["description"], described["parameters"]
 
     def outdated(self) -> bool:
-        return self._pool.edited()
+        return self._runner.edited()
 
     def check(self, args: Args) -> None:
         for name in self.needs:
@@ -135,4 +137,4 @@ class BrowserTool(Adapter[BrowserSettings]):
             **more,
         }
         limit = self.setup.timeout + _SLACK
-        return await self._pool.call(f"{_DRIVER}:{task}", {"job": job}, attempt, limit)
+        return await self._runner.call(f"{_DRIVER}:{task}", {"job": job}, attempt, limit)

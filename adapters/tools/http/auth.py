@@ -203,8 +203,9 @@ async def _oauth2(oauth: OAuth2, session: Session, courier: Courier, folder: Pat
     name = hashlib.sha256(f"{oauth.token_url} {oauth.refresh_token}".encode()).hexdigest()[:32]
     folder.mkdir(0o700, parents=True, exist_ok=True)
     with (folder / f"{name}.lock").open("w") as lock:
-        while not _try_lock(lock.fileno()):
-            await asyncio.sleep(0.05)
+        async with asyncio.timeout(30):
+            while not _try_lock(lock.fileno()):
+                await asyncio.sleep(0.05)
         saved = folder / f"{name}.token"
         current = saved.read_text() if saved.exists() else oauth.refresh_token
         body = await ask(grant_type="refresh_token", refresh_token=current)

@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+import string
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -56,11 +58,15 @@ class Reply:
         headers = {name.lower(): value for name, value in self.response.headers.items()}
         return {"status": self.status, "headers": headers, "body": self.value()}
 
+    def link(self, text: str) -> URL:
+        """An address that the reply gives. Its escapes are kept, since it may be signed."""
+        return self.url.join(URL(quote(text, safe=string.punctuation), encoded=True))
+
     def location(self) -> URL | None:
         if self.status not in REDIRECTS or not (where := self.response.headers.get("Location")):
             return None
         try:
-            return self.url.join(URL(where))
+            return self.link(where)
         except ValueError:
             return None
 

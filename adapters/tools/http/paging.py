@@ -5,7 +5,6 @@ from typing import Any
 
 import jmespath
 import msgspec
-from yarl import URL
 
 from reachbus.adapters.tools.adapter import NoResult
 from reachbus.adapters.tools.fields import as_text
@@ -48,7 +47,9 @@ async def gather(
 def _following(pages: Pages, last: Request, reply: Reply, body: Any, count: int) -> Request | None:
     # A search by POST takes its paging fields in the JSON body.
     in_body = isinstance(last.data, bytes) and last.data.startswith(b"{")
-    sent: Any = msgspec.json.decode(last.data) if in_body else last.url.query
+    sent: dict[str, Any] = dict(last.url.query)
+    if in_body:
+        sent = msgspec.json.decode(last.data)
     value: Any
     if pages.cursor:
         name, value = pages.parameter, jmespath.search(pages.cursor, body)
@@ -64,7 +65,7 @@ def _following(pages: Pages, last: Request, reply: Reply, body: Any, count: int)
             link = reply.response.links.get("next", {}).get("url")
         if not link:
             return None
-        return Request(last.method, reply.url.join(URL(str(link))), last.headers, last.data)
+        return Request(last.method, reply.link(str(link)), last.headers, last.data)
     if value is None:
         return None
     if in_body:

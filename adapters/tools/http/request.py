@@ -131,10 +131,10 @@ class Template:
 
     def _is_taken(self, name: str) -> bool:
         """An unplaced argument may not pose as a fixed one, or as one that is sent renamed."""
-        return name.partition("[")[0].lower() in self._fixed or any(
-            place.name == name and place.to == self._rest.to
-            for place in self._settings.arguments.values()
-        )
+        to = self._rest.to
+        fixed = self._fixed if to == "query" else (self._settings.callback_field, _METHOD_OVERRIDE)
+        renamed = (place.name for place in self._settings.arguments.values() if place.to == to)
+        return name in fixed or name.partition("[")[0].lower() in fixed or name in renamed
 
     def _check_body(self, args: Args) -> None:
         if not (whole := self._settings.body_from):

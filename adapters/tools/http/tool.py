@@ -26,7 +26,7 @@ from reachbus.adapters.tools.http import paging
 from reachbus.adapters.tools.http.auth import Credentials, log_in, secrets_of
 from reachbus.adapters.tools.http.exchange import MAX_REDIRECTS, Courier, Reply
 from reachbus.adapters.tools.http.request import Request, Template
-from reachbus.adapters.tools.http.settings import Auth, HttpSettings
+from reachbus.adapters.tools.http.settings import Auth, Basic, HttpSettings
 from reachbus.adapters.tools.secrets import header_secrets
 from reachbus.bus.limits import MAX_FILE
 from reachbus.config.expressions import ExpressionError, holds
@@ -52,9 +52,15 @@ class HttpTool(Adapter[HttpSettings]):
         auths = [auth for auth in (settings.auth, *settings.auth_for.values()) if auth]
         self._accounts = {id(auth): auth.model_dump_json() for auth in auths}
         self.rate = GENTLE if any(auth.cookie for auth in auths) else None
+        url = URL(settings.url)
         setup.secrets.add(
             *(secret for auth in auths for secret in secrets_of(auth)),
             *header_secrets(settings.headers),
+            *(
+                secrets_of(Auth(basic=Basic(username=url.user, password=url.password or "")))
+                if url.user
+                else ()
+            ),
         )
 
     def check(self, args: Args) -> None:
@@ -102,7 +108,7 @@ class HttpTool(Adapter[HttpSettings]):
         if isinstance(download, str):
             if not isinstance(link := jmespath.search(download, reply.value()), str):
                 raise NoResult(f"the reply has no address at `{download}`")
-            request = self._reading(reply.url.join(URL(link)))
+            request = self._reading(reply.link(link))
             reply = await self._send(request, session, MAX_FILE)
             reply = await self._follow(request, reply, session, MAX_FILE)
             if not 200 <= reply.status < 300:

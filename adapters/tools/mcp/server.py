@@ -127,7 +127,7 @@ class Server:
         """The SDK's contexts must be left by the task that entered them."""
         from mcp import Client
 
-        chatter = Chatter("MCP server", self._secrets)
+        chatter = Chatter("MCP server", self._secrets, logging.INFO)
         try:
             async with AsyncExitStack() as stack:
                 transport = await self._transport(stack, chatter)

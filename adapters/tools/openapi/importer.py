@@ -159,11 +159,11 @@ class _Importer:
         if self._options.base_url:
             return self._options.base_url.rstrip("/")
         shared = swagger.server(self._document) if self._swagger else self._document.get("servers")
-        server = (about.get("servers") or item.get("servers") or shared or [{"url": ""}])[0]
+        server: Any = (about.get("servers") or item.get("servers") or shared or [{"url": ""}])[0]
         url = str(server["url"])
         for name, variable in (server.get("variables") or {}).items():
             url = url.replace(f"{{{name}}}", str(variable["default"]))
-        url = _from_document(url).rstrip("/")
+        url = str(_from_document(url)).rstrip("/")
         if "://" in url:
             return url
         variable = self._variable("URL")

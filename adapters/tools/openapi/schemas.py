@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from reachbus.adapters.tools.arguments import compile_schema
+from reachbus.adapters.tools.schema import compile_schema
 
 FILE = "A reference to one of this task's files."
 _TYPES = {"string", "number", "integer", "boolean", "array", "object", "null"}

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from reachbus.adapters.attempt import Attempt
 from reachbus.adapters.tools.adapter import Adapter, Args, Setup
 from reachbus.adapters.tools.fields import FunctionName, Text
-from reachbus.adapters.tools.python.pool import Pool
+from reachbus.adapters.tools.python.runner import Runner
 from reachbus.config.units import Section
 
 
@@ -31,22 +31,22 @@ class PythonTool(Adapter[PythonSettings]):
     def __init__(self, settings: PythonSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.keyed = settings.keyed
-        # Workers are the tool's own, so that a slow function holds up no other.
-        self._pool = setup.share(self, lambda: Pool(setup, settings.env, settings.workers))
+        module = settings.function.rpartition(":")[0]
+        self._runner = Runner(setup, module, settings.env, settings.workers)
 
     async def open(self) -> None:
         if self.parameters is None:
-            described = await self._pool.describe(self.settings.function)
+            described = await self._runner.describe(self.settings.function)
             self.description, self.parameters = described["description"], described["parameters"]
 
     def outdated(self) -> bool:
-        return self._pool.edited()
+        return self._runner.edited()
 
     async def act(self, args: Args, attempt: Attempt, session: None) -> Any:
-        return await self._pool.call(self.settings.function, args, attempt, self.setup.timeout)
+        return await self._runner.call(self.settings.function, args, attempt, self.setup.timeout)
 
     async def query(self, args: Args, attempt: Attempt, session: None) -> tuple[Any] | None:
         if not self.settings.landed:
             return None
-        found = await self._pool.call(self.settings.landed, args, attempt, self.setup.timeout)
+        found = await self._runner.call(self.settings.landed, args, attempt, self.setup.timeout)
         return None if found is None or found is False else (found,)
