@@ -25,6 +25,8 @@ from reachbus.bus.requests import Command, Done, Resume
 
 _RETRY_PAUSES = (0.1, 0.4)  # before a handler that raised is run again
 _LATE_SECONDS = 2  # an older delivery may have been cancelled while nobody listened
+# Under the acknowledgement wait, so that a dead replica's pull cannot take a message twice.
+_PULL_SECONDS = 4
 _REMEMBERED_CLOSED = 10_000
 _log = logging.getLogger("reachbus.agents")
 _decode_delivery = msgspec.json.Decoder(Delivery).decode
@@ -45,7 +47,7 @@ class Worker:
         self._no_handler = asyncio.Semaphore(64)
         window = sum(each.concurrency for each in handlers.values())
         stream = subjects.inbox_stream(link.principal)
-        self._puller = Puller(link.connection, stream, window, self._receive)
+        self._puller = Puller(link.connection, stream, window, self._receive, _PULL_SECONDS)
         self._open: dict[str, _Open] = {}
         self._closed: dict[str, None] = {}
         self._has_let_go = False  # of all that is open, which others will now get

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from reachbus.bus import subjects
 from reachbus.bus.connection import Connection
 
-_PULL_SECONDS = 10.0
 _OVERLAP_SECONDS = 0.25  # so that there is no moment without a pull
 _RETRY_SECONDS = 0.2
 
@@ -40,12 +39,14 @@ class Puller:
         stream: str,
         window: int,
         on_message: Callable[[Message], None],
+        pull_seconds: float = 10,
     ) -> None:
         self._connection = connection
         self._subject = subjects.pull(stream)
         self._address = f"_INBOX.{secrets.token_hex(8)}"
         self._window = window
         self._on_message = on_message
+        self._pull_seconds = pull_seconds
         self._held = 0
         self._asked = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -96,7 +97,7 @@ class Puller:
 
     def _start_afresh(self) -> None:
         self._asked = 0
-        self._renew_in(_PULL_SECONDS)
+        self._renew_in(self._pull_seconds)
         self._top_up()
 
     def _renew_in(self, seconds: float) -> None:

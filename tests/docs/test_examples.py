@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from support.stack import Stack
 
@@ -21,7 +21,7 @@ def test_the_example_prints_what_the_page_shows(page):
     def blocks(language):
         return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
-    config = YAML(typ="safe").load(blocks("yaml")[0])
+    config = yaml.safe_load(blocks("yaml")[0])
     fakes = {name: fake for name, fake in FAKES.items() if name in config.get("tools", {})}
     stack = Stack.faked(config, tools=fakes)
     for source in blocks("python"):
