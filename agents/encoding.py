@@ -17,6 +17,8 @@ def _dump(value: Any) -> Any:
 
 
 def _load(kind: Any, value: Any) -> Any:
+    if kind is object:
+        return value
     if hasattr(kind, "model_validate_json"):
         return kind.model_validate_json(msgspec.json.encode(value))
     raise NotImplementedError
