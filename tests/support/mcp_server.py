@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Image
+from mcp.server.mcpserver import Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
@@ -20,7 +20,9 @@ def build(changed=False):
         return {"sum": a + b}
 
     @server.tool()
-    def act(do: str):
+    def act(do: str, ctx: Context):
+        if do == "meta":
+            return dict(ctx.request_context.meta)
         if do == "fail":
             raise ToolError("out of stock")
         if do == "crash":

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from reachbus.adapters.faults import Refused, Uncertain
+from reachbus.adapters.faults import NotSent, Refused, Uncertain
 from support.tools import Bench
 
 ORDER = """<input id=sku><select id=size><option>S<option>L</select><input id=rush type=checkbox>
@@ -58,6 +58,9 @@ class Shop:
             if order["sku"] == "sold out":
                 return web.json_response({"ok": False})
             self.orders.append(order)
+            if order["sku"] == "crash":
+                (chromium,) = own_browsers()
+                os.kill(chromium, signal.SIGKILL)
             return web.json_response({"ok": True}, status=500 if order["sku"] == "boom" else 200)
         if name.startswith("sheet"):
             return web.Response(text=name, headers={"Content-Disposition": "attachment"})
@@ -121,10 +124,10 @@ async def test_an_order_is_confirmed_by_the_network_and_placed_once(bench):
     await order("expired at the click")
     assert (shop.logins, len(shop.orders)) == (2, 3)
 
-    (chromium,) = own_browsers()
-    os.kill(chromium, signal.SIGKILL)
+    with pytest.raises(Uncertain):
+        await order("crash")
     await order("after a crash")
-    assert (shop.logins, len(shop.orders)) == (2, 4)
+    assert (shop.logins, len(shop.orders)) == (2, 5)
     await bench.toolbox.close()
     assert own_browsers() == []
 
@@ -182,3 +185,26 @@ async def read(page, selector: str, hurry: bool = False):
     assert await bench.call(tool, {"selector": "p"}) == "Hello"
     with pytest.raises(Uncertain, match="screenshot"):
         await bench.call(tool, {"selector": "h1", "hurry": True})
+
+
+async def test_a_form_without_confirm_and_a_login_that_fails(bench):
+    posted = []
+
+    async def site(request):
+        posted.extend((await request.post()).values())
+        page = "<form method=post action=/done><input name=q></form>"
+        return web.Response(text="Saved" if posted else page, content_type="text/html")
+
+    url = await bench.serve(site)
+    steps = [{"fill": "input", "value": "{q}"}, {"press": "input", "value": "Enter"}]
+    failing = {"url": url, "steps": steps[:1], "ready": "#never"}
+    tool = await bench.tool(browser={"url": url, "steps": steps}, timeout=90)
+    assert (await bench.call(tool, {"q": "a&b"}))["text"] == "Saved"
+    assert posted == ["a&b"]
+    tool = await bench.tool(
+        browser={"url": url, "login_for": {"buyer": failing}, "step_timeout": 1}
+    )
+    with pytest.raises(NotSent, match=r"could not log in: .*screenshot"):
+        await bench.call(tool)
+    with pytest.raises(Refused, match="no login for clerk"):
+        await bench.call(tool, agent="clerk")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reachbus.adapters.faults import NotSent, Uncertain
+from reachbus.adapters.faults import NotSent, Refused, Uncertain
 from reachbus.bus.errors import ReachError
 from reachbus.config.document import Document
 from support import mcp_server
@@ -101,3 +101,13 @@ async def test_without_a_pin_the_first_definition_seen_is_the_accepted_one(bench
             bench.configure({"add": {"mcp": {"url": f"{url}/mcp"}}})
             await asyncio.gather(bench.toolbox.get("add"), return_exceptions=True)
             assert await usable(bench, "add") != changed
+
+
+async def test_the_chain_is_passed_on_and_errors_can_be_declared_clean(bench):
+    async with serving(mcp_server.build().streamable_http_app()) as url:
+        settings = {"url": f"{url}/mcp", "tool": "act", "pass_trace": True, "clean_errors": True}
+        tool = await bench.tool(mcp=settings)
+        meta = await bench.call(tool, {"do": "meta"})
+        assert (meta["Reach-Chain"], meta["traceparent"][3:35]) == ("analyst,buyer", "ab" * 16)
+        with pytest.raises(Refused, match="out of stock"):
+            await bench.call(tool, {"do": "fail"})

@@ -208,8 +208,8 @@ class Visit:
         self._doing = f"waiting for the response to {confirm.method} {confirm.path}"
         async with asyncio.timeout(self._job.settings.step_timeout):
             while not (await asyncio.wait([self._answer], timeout=0.1))[0]:
-                if self._expired():
-                    raise Refused("the site asks for a login")
+                if self._expired() or self._page.is_closed():
+                    raise Refused("the page was closed, or asks for a login")
         response, body = self._answer.result(), None
         with suppress(Error, ValueError):  # a redirect has no body
             body = await response.text()

@@ -47,9 +47,7 @@ async def gather(
 def _following(pages: Pages, last: Request, reply: Reply, body: Any, count: int) -> Request | None:
     # A search by POST takes its paging fields in the JSON body.
     in_body = isinstance(last.data, bytes) and last.data.startswith(b"{")
-    sent: dict[str, Any] = dict(last.url.query)
-    if in_body:
-        sent = msgspec.json.decode(last.data)
+    sent: Any = msgspec.json.decode(last.data) if in_body else last.url.query
     value: Any
     if pages.cursor:
         name, value = pages.parameter, jmespath.search(pages.cursor, body)
@@ -62,7 +60,7 @@ def _following(pages: Pages, last: Request, reply: Reply, body: Any, count: int)
         if pages.next:
             link = jmespath.search(pages.next, body)
         else:
-            link = reply.response.links.get("next", {}).get("url")
+            link = (header := reply.response.links.get("next")) and header.get("url")
         if not link:
             return None
         return Request(last.method, reply.link(str(link)), last.headers, last.data)

@@ -5,7 +5,8 @@ import hashlib
 import importlib
 import logging
 import shlex
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -56,10 +57,11 @@ class Server:
         self._address = address
         self._folder = folder
         self._secrets = secrets
-        self.client: Client | None = None
+        self._client: Client | None = None
         self.tools: dict[str, Definition] = {}  # as last listed; empty while the server is down
-        self.busy = 0  # calls under way
+        self._calls: list[Client] = []  # the connection of each call under way
         self._holder: asyncio.Task[None] | None = None
+        self._closed = False
         self._leave = asyncio.Event()
         self._holders: set[asyncio.Task[None]] = set()
         self._listing: asyncio.Task[str | None] | None = None
@@ -71,9 +73,20 @@ class Server:
         if problem := await asyncio.shield(self._listing):
             raise NotSent(problem)
 
+    @contextmanager
+    def calling(self) -> Iterator["Client"]:
+        """The connection, which stays open for this call even if another replaces it."""
+        if not (client := self._client):
+            raise NotSent("the connection to the MCP server was lost")
+        self._calls.append(client)
+        try:
+            yield client
+        finally:
+            self._calls.pop(next(n for n, used in enumerate(self._calls) if used is client))
+
     async def _refresh(self) -> str | None:
         problem = None
-        for fresh in (False, True) if self.client else (True,):
+        for fresh in (False, True) if self._client else (True,):
             try:
                 if fresh:
                     await self._connect()
@@ -82,7 +95,7 @@ class Server:
             except TimeoutError:
                 # A server that is merely busy keeps its connection, and the calls on it.
                 problem = "the MCP server does not answer"
-                if not self.busy:
+                if not self._calls:
                     self._hang_up()
                 break
             except Exception as error:
@@ -92,10 +105,10 @@ class Server:
         return self._secrets.excerpt(problem or "")
 
     async def _list(self) -> dict[str, Definition]:
-        assert self.client
+        assert self._client
         tools, cursor = {}, None
         for _ in range(_MOST_PAGES):
-            page = await self.client.list_tools(cursor=cursor)
+            page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
                 hints = tool.annotations
                 tools[tool.name] = {
@@ -121,7 +134,7 @@ class Server:
         self._holder = asyncio.create_task(self._hold(connected, self._leave))
         self._holders.add(self._holder)
         self._holder.add_done_callback(self._holders.discard)
-        self.client = await asyncio.wait_for(connected, _CONNECTING)
+        self._client = await asyncio.wait_for(connected, _CONNECTING)
 
     async def _hold(self, connected: "asyncio.Future[Client]", leave: asyncio.Event) -> None:
         """The SDK's contexts must be left by the task that entered them."""
@@ -134,6 +147,8 @@ class Server:
                 client = Client(transport, cache=None, validate_tool_results=False)
                 connected.set_result(await stack.enter_async_context(client))
                 await leave.wait()
+                while not self._closed and any(used is client for used in self._calls):
+                    await asyncio.sleep(0.1)
         except Exception as error:
             if not connected.done():
                 connected.set_exception(NotSent(_cause(error) + chatter.last_words()))
@@ -163,12 +178,13 @@ class Server:
         )
 
     def _hang_up(self) -> None:
-        if self._holder and not self.client:
+        if self._holder and not self._client:
             self._holder.cancel()
         self._leave.set()
-        self.client = self._holder = None
+        self._client = self._holder = None
 
     async def close(self) -> None:
+        self._closed = True
         if self._listing:
             self._listing.cancel()
         self._hang_up()

@@ -96,21 +96,17 @@ class McpTool(Adapter[McpSettings]):
         await self.open()  # servers need not announce a change, nor their own death
         from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
-        if not (client := self._server.client):
-            raise NotSent("the connection to the MCP server was lost")
         meta: Any = trace_headers(attempt) if self.settings.pass_trace else None
-        self._server.busy += 1
         try:
-            call = client.call_tool(self._upstream, args, meta=meta)
-            result = await asyncio.wait_for(call, self.setup.timeout)
+            with self._server.calling() as client:
+                call = client.call_tool(self._upstream, args, meta=meta)
+                result = await asyncio.wait_for(call, self.setup.timeout)
         except SessionNotFoundError:
             raise NotSent("the MCP server has forgotten the session") from None
         except MCPError as error:
             if error.code in (_UNKNOWN_METHOD, _BAD_PARAMS):
                 raise Refused(error.message) from None
             raise Uncertain(f"the MCP call failed: {error.message}") from None
-        finally:
-            self._server.busy -= 1
         if result.is_error:
             said = " ".join(block.text for block in result.content if block.type == "text")
             clean = self.read_only or self.settings.clean_errors
