@@ -69,7 +69,7 @@ async def confirm(core: Core, action: Action, _leased_until: float) -> None:
 async def _ask(
     core: Core, action: Action, terms: dict[str, Any], channel: str | None, summary: str, args: Any
 ) -> None:
-    console = core.site.console_url
+    console = core.rules.config.console.public_url(core.site)
     card = {
         "id": action.id,
         "summary": summary,

@@ -28,7 +28,8 @@ def key(action: Action) -> str:
 
 
 def attempt(core: Core, action: Action, tool: BoundTool) -> Attempt:
-    calls_back = tool.spec.job and tool.spec.job.callback and core.site.console_url
+    calls_back = tool.spec.job and tool.spec.job.callback
+    console = core.rules.config.console.public_url(core.site) if calls_back else None
     return Attempt(
         action.id,
         key(action),
@@ -36,7 +37,7 @@ def attempt(core: Core, action: Action, tool: BoundTool) -> Attempt:
         action.user,
         action.chain,
         ActionFiles(core, action),
-        f"{core.site.console_url}/callbacks/jobs/{action.id}" if calls_back else None,
+        console and f"{console}/callbacks/jobs/{action.id}",
     )
 
 
