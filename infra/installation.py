@@ -102,11 +102,13 @@ async def hub_of(site: Site) -> AsyncIterator[Connection]:
 async def put_in_force(project: Project, file: ConfigFile, site: Site) -> Applied:
     """Returns once every live gateway works by this configuration."""
     from reachbus.ledger.client import Ledger
+    from reachbus.ledger.tokens import Tokens
 
     async with hub_of(site) as hub, Ledger(site.redis) as ledger:
         await streams.create_streams(hub, file.config)
         changed = _hand_out_keys(project, file.config, site)
         version = await ledger.store_config(file.raw)
+        await Tokens(ledger).keep_only(keys.principals(file.config))
         await streams.delete_other_streams(hub, file.config)
         deadline = asyncio.get_running_loop().time() + _GATEWAY_PATIENCE
         while behind := [id for id, at in (await ledger.gateways()).items() if at < version]:
