@@ -39,10 +39,12 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
 
 
 @commands.command()
-def demo() -> None:
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Then leave the console open.")] = False,
+) -> None:
     """Show the whole story, on throw-away servers."""
     from reachbus.infra.demo.story import tell
     from reachbus.infra.services import run_until_signal
 
-    if not run_until_signal(tell()):
+    if not run_until_signal(tell(keep)) and not keep:
         raise typer.Abort

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from reachbus.agents import Client, ReachError, connect
 from reachbus.infra.cli.audit import whole_trace
 from reachbus.infra.demo.shop import Shop
+from reachbus.infra.logins import login_link
 from reachbus.infra.project import Project
 from reachbus.infra.terminal import safe
 from reachbus.infra.trace_tree import draw_trace
@@ -18,12 +20,12 @@ from reachbus.infra.up import running
 _PATIENCE = 120
 
 
-async def tell() -> None:
+async def tell(keep: bool = False) -> None:
     with tempfile.TemporaryDirectory(prefix="reach-demo-") as folder:
         project = Project(Path(folder, "reach.yaml"))
         project.file.write_bytes(Path(__file__).with_name("reach.yaml").read_bytes())
         try:
-            async with asyncio.timeout(_PATIENCE), Shop() as shop:
+            async with asyncio.timeout(_PATIENCE) as patience, Shop() as shop:
                 Path(folder, ".env").write_text(
                     f"DEMO_SHOP={shop.url}\nDEMO_SHOP_TOKEN={shop.token}\n"
                 )
@@ -37,6 +39,9 @@ async def tell() -> None:
                     await _restock(alice, bob, shop)
                     await _overstep(alice, shop)
                     await _loop(alice)
+                    if keep:
+                        patience.reschedule(None)
+                        await _stay_open(project, alice)
         except TimeoutError:
             raise ReachError("timeout", f"The demo was not done after {_PATIENCE} s.") from None
 
@@ -78,6 +83,16 @@ async def _loop(alice: Client) -> None:
     error = await _refusal(alice.ask("price.review", {"price": 100}))
     _say(str(error))
     await _show_trace(alice, error.trace_id, lambda e: e["type"] == "delivery.failed")
+
+
+async def _stay_open(project: Project, alice: Client) -> None:
+    _heading("4. The console is open, until you press Ctrl-C")
+    order = {"sku": "B002", "supplier": "northwind", "quantity": 500}
+    await alice.start("order.create", order)
+    for name, to in (("operator", "see everything"), ("bob", "decide on another order")):
+        _say(f"As {name}, to {to}: {await login_link(project, name)}")
+    _say(f"Each link works once. For another: reach login -c {shlex.quote(str(project.file))}")
+    await asyncio.Future()
 
 
 async def _refusal(asking: Awaitable[Any]) -> ReachError:
