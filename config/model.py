@@ -141,6 +141,9 @@ class Config(Section):
     def planners(self) -> list[str]:
         return [name for name, agent in self.agents.items() if agent.planner]
 
+    def planner_of(self, schedule: Schedule) -> str | None:
+        return (schedule.planner or self.planners[0]) if schedule.task else None
+
     @property
     def principals(self) -> dict[str, User | Agent]:
         return {**self.users, **self.agents}

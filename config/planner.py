@@ -36,7 +36,7 @@ class Planner(Section):
     key: str | None = Field(None, repr=False)
     mode: Literal["tools", "schema"] = "tools"
     instructions: str = Field("", max_length=50_000)
-    approvers: list[str] = []  # whom it may ask; default: the task's user
+    approvers: list[str] = Field(default_factory=list)  # whom it may ask; default: the task's user
     temperature: Temperatures = Temperatures()
     budget: Budget = Budget()
     timeout: Duration = 120  # of one request to the model
@@ -49,4 +49,6 @@ class Planner(Section):
     def _can_be_reached(self) -> Self:
         if not (self.url or self.key):
             raise ValueError('give the `key`, like "${MODEL_KEY}", or the `url` of a local model')
+        if self.mode == "schema" and self.api != "openai":
+            raise ValueError("`mode: schema` is for OpenAI-compatible servers; leave it out")
         return self

@@ -51,10 +51,6 @@ def written(schedule: Schedule, moment: float) -> str:
     return datetime.fromtimestamp(moment, ZoneInfo(schedule.timezone)).isoformat()
 
 
-def planner_of(config: Config, schedule: Schedule) -> str | None:
-    return schedule.planner or config.planners[0] if schedule.task else None
-
-
 async def read_progress(core: Core, rules: Rules) -> tuple[float, list[Progress]] | None:
     """With the ledger's time. Nothing if a newer configuration is in force."""
     timings = {
@@ -127,7 +123,7 @@ class Schedules:
 
 
 def _request(config: Config, schedule: Schedule, key: str) -> Send:
-    if planner := planner_of(config, schedule):
+    if planner := config.planner_of(schedule):
         body = msgspec.Raw(values.text({"request": schedule.task}))
         return Send(id=key, verb="ask", topic=task_topic(planner), to=planner, body=body)
     body = msgspec.Raw(values.text(schedule.body))

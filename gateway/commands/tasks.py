@@ -3,7 +3,7 @@
 from typing import Any
 
 from reachbus.gateway.commands.dispatch import Caller, command
-from reachbus.gateway.schedules import next_time, planner_of, read_progress, written
+from reachbus.gateway.schedules import next_time, read_progress, written
 
 
 @command()
@@ -23,7 +23,7 @@ async def schedules(caller: Caller) -> list[dict[str, Any]]:
                 {
                     "name": progress.name,
                     **schedule.model_dump(mode="json"),
-                    "planner": planner_of(rules.config, schedule),
+                    "planner": rules.config.planner_of(schedule),
                     "next": None if coming is None else written(schedule, coming),
                     "last": progress.last,
                 }

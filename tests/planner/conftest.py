@@ -2,7 +2,6 @@ import contextlib
 
 import pytest
 
-from reachbus.agents.planner.agent import planner_agent
 from reachbus.config.planner import Planner
 from support.models import ModelServer
 from support.planner import Scripts
@@ -30,23 +29,25 @@ TOOLS = {
     "payroll.read": _tool("Not for the planner.", []),
     "refund.send": _tool("For the planner, but not for alice.", []),
     **{f"bulk.report{n}": _tool(f"Report number {n}.", []) for n in range(300)},
-    "bulk.parcel": _tool("Track a shipped parcel.", ["sku"]),
+    "bulk.parcel": _tool(
+        "Track a shipped parcel.", ["sku"], idempotent=True, breaker={"failures": 1}
+    ),
     "bulk.invoice": _tool("开具增值税发票", ["sku"]),
 }
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def scripts():
     return Scripts()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def model(scripts):
     with ModelServer(scripts.answer) as server:
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def stack(model):
     """`reach up` runs `assistant`. Tests run `local` and `librarian` themselves."""
     grants = {"tools": ["stock.*", "order.*", "refund.send"], "channels": ["purchasing"]}
@@ -103,6 +104,7 @@ def shop(stack):
 @pytest.fixture
 def planner(shop, model):
     """`async with planner(**settings) as alice:` runs one in this loop."""
+    from reachbus.agents.planner.agent import planner_agent  # slow, so not during collection
 
     @contextlib.asynccontextmanager
     async def running(name="local", **settings):

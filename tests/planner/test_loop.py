@@ -152,6 +152,17 @@ async def test_a_tool_that_keeps_failing_is_withdrawn_for_another_route(shop, sc
     assert script.of("act")[-1].state["summary"]["blocked"] == ["stock.query"]
 
 
+async def test_a_tool_whose_breaker_is_open_is_withdrawn_at_once(shop, scripts, run):
+    shop.fake("bulk.parcel", lambda sku: Reply(503))
+    async with shop.connect("alice") as alice:
+        await failure(alice.call("bulk.parcel", {"sku": "A1"}))
+    acts = [call("bulk_parcel", sku="A1"), call("bulk_report1"), FINISH]
+    script = scripts.add(*acts, plans=[intent(needs=["bulk_parcel"])])
+    result = await run(script, "librarian")
+    assert (result["problems"], result["done"]) == (["bulk.parcel"], ["bulk.report1"])
+    assert ["bulk_parcel" in seen.tools for seen in script.of("act")] == [True, False, False]
+
+
 async def test_later_calls_of_one_reply_wait_on_the_earlier(shop, scripts, run):
     shop.fake("stock.query", lambda sku: Reply(404))
     script = scripts.add(

@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -111,3 +113,10 @@ def test_noise_gives_moves_or_a_parse_error(pieces):
         assert str(error)
     else:
         assert all(isinstance(move, ToolCall) for move in moves)
+
+
+def test_the_example_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "planner.md").read_text("utf-8")
+    (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(source, names := {})
+    assert names["move"].args == {"sku": "A001"}

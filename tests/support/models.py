@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import uuid
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -75,18 +76,18 @@ def _completion(model, say):
     if say.calls:
         message["tool_calls"] = [
             {
-                "id": f"call_{name}_{index}",
+                "id": f"call_{uuid.uuid4().hex}",
                 "type": "function",
                 "function": {
                     "name": name,
                     "arguments": args if isinstance(args, str) else json.dumps(args),
                 },
             }
-            for index, (name, args) in enumerate(say.calls)
+            for name, args in say.calls
         ]
     reason = "length" if say.cut_off else "tool_calls" if say.calls else "stop"
     return {
-        "id": "chatcmpl-1",
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",
         "created": 1700000000,
         "model": model,
