@@ -20,6 +20,7 @@ GROUPS = [
     "steering",
     "channels",
     "audit",
+    "doctor",
     "console",
 ]
 
