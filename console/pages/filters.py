@@ -86,7 +86,7 @@ def when(moment: float | str) -> Markup:
         moment = datetime.fromisoformat(moment).timestamp()
     at = datetime.fromtimestamp(moment, UTC)
     stamp = at.isoformat(timespec="seconds")
-    return Markup('<time datetime="{}">{}</time>').format(stamp, f"{at:%b %d, %H:%M:%S} UTC")
+    return Markup('<time datetime="{}">{}</time>').format(stamp, f"{at:%Y-%m-%d %H:%M:%S} UTC")
 
 
 def links(of: dict[str, Any]) -> list[tuple[str, str]]:

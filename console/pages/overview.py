@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from reachbus.console.pages import graph
+from reachbus.console.pages import graph, layout
 from reachbus.console.pages.rendering import page, redirect
 from reachbus.console.pages.session import Form, Visitor
 
@@ -27,7 +27,7 @@ async def live_map(
         request,
         "map",
         graph=graph.Graph(caller.config, traffic, agents),
-        node_size=(graph.WIDTH, graph.HEIGHT),
+        node_size=(layout.WIDTH, layout.HEIGHT),
         traffic=traffic,
         agents=agents,
         counts=counts,

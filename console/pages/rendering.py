@@ -35,7 +35,7 @@ _NOTICES = {
     "replay": "The message was sent again.",
     "discard": "The message was discarded.",
     "resolve": "The outcome is recorded.",
-    "pause": "Paused. New work for it waits until you resume it.",
+    "pause": "Paused. Its actions wait until you resume it.",
     "resume": "Resumed.",
     "cancel": "Whatever had not happened yet is called off.",
     "rollback": "Each effect whose tool has an undo is being undone. The others stand.",

@@ -7,6 +7,7 @@ from typing import Any
 Event = dict[str, Any]
 
 _VERBS = {"publish": "publishes", "ask": "asks", "relay": "relays", "broadcast": "broadcasts"}
+_DOINGS = {"agent": "handles", "channel": "notifies", "tool": "calls", "note": "notes"}
 _WAITING = ("unfinished", "pending", "awaiting_approval", "running", "unknown")
 _SHOWN_ELSEWHERE = {"changes", "deliveries", "verb", "code", "message", "round", "proposals"}
 _ALARMS = {"loop.cut": "cut", "refused": "refused", "dead_letter": "dead_letter", "alert": "alert"}
@@ -45,12 +46,13 @@ class Span:
         target = first.get("channel") or first.get("tool") or first.get("topic") or ""
         if first["type"] == "message.sent":
             return _VERBS.get(_detail(first).get("verb", ""), "sends"), target
-        verbs = {"agent": "handles", "channel": "notifies", "tool": "calls"}
         if self.kind == "tool" and not target:
             return "asks a person", ""
-        return verbs.get(self.kind) or "· " + first["type"].replace(".", " ").replace(
-            "_", " "
-        ), target
+        body = first.get("body")
+        if self.kind == "channel" and isinstance(body, dict) and body.get("priority") == "approval":
+            return "waits; an approval card goes to", target
+        verb = _DOINGS.get(self.kind) or _DOINGS.get(first["type"])
+        return verb or "· " + first["type"].replace(".", " ").replace("_", " "), target
 
     @property
     def state(self) -> str:

@@ -2,14 +2,18 @@
 "use strict";
 
 const REFRESH_MS = 3000;
-const clock = new Intl.DateTimeFormat(undefined, {
+const FIELDS = {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit",
   hourCycle: "h23",
-});
+};
+const thisYear = new Intl.DateTimeFormat(undefined, FIELDS);
+const otherYear = new Intl.DateTimeFormat(undefined, {...FIELDS, year: "numeric"});
 
 function localize(root) {
   for (const time of root.querySelectorAll("time")) {
-    time.textContent = clock.format(new Date(time.dateTime));
+    const date = new Date(time.dateTime);
+    const clock = date.getFullYear() === new Date().getFullYear() ? thisYear : otherYear;
+    time.textContent = clock.format(date);
     time.title = time.dateTime;
   }
 }
