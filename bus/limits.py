@@ -1,8 +1,5 @@
 """Limits of size and nesting, the same at both ends of the bus."""
 
-import re
-from itertools import accumulate
-
 from reachbus.bus.errors import ReachError
 
 MAX_BODY = 1 << 20
@@ -13,9 +10,8 @@ MAX_REQUESTS = 64  # in one outbox message
 MAX_OUTBOX_MESSAGE = MAX_BODY + (32 << 10)  # a body and its envelope
 MAX_BROKER_MESSAGE = 8 << 20  # what services may send: a broadcast's replies, a round, events
 
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
-_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
+_ONE_KIND = bytes.maketrans(b"{}", b"[]")
 
 
 def check_body(encoded: bytes) -> None:
@@ -26,12 +22,18 @@ def check_body(encoded: bytes) -> None:
             f"The value has {len(encoded):,} bytes as JSON and the limit is {MAX_BODY:,}. "
             "Send it as a file.",
         )
-    if encoded.count(b"[") + encoded.count(b"{") <= MAX_DEPTH:
+    if len(encoded) <= 2 * MAX_DEPTH:
         return
-    outside_strings = b"".join(_ESCAPE.sub(b"", encoded).split(b'"')[::2])
-    brackets = outside_strings.translate(None, _NOT_BRACKETS)
-    if max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > MAX_DEPTH:
-        raise too_deep()
+    if b"\\" in encoded:
+        encoded = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = encoded.translate(_ONE_KIND, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        outer = brackets.replace(b"[]", b"")  # takes off the innermost level
+        if not outer or len(outer) == len(brackets):
+            return
+        brackets = outer
+    raise too_deep()
 
 
 def check_file(size: int) -> None:

@@ -124,6 +124,9 @@ async def notify(core: Core, sender: str, request: Notify) -> Any:
             "fallback": message.fallback,
             "receipt_within": message.receipt_within,
         }
+        # What a rate would count depends on how the message is split, which is found out later.
+        if not (bound := core.switchboard.get(name)).rates:
+            entry["plan"] = rules.channel_plan(name, bound, sender, 1)
         if message.result_of:
             entry["action"] |= await _source(core, sender, message.result_of, place)
         elif not message.files:

@@ -37,8 +37,8 @@ async def step(core: Core, action: Action, leased_until: float) -> Any:
         rules.require("channels", name, action.by, action.user)
     elif not channel.spec.enabled:
         raise ReachError("denied", f"{name} is disabled in reach.yaml.")
-    cost = max(channel.cost([await _item(core, action)]) - action.progress, 1)
-    plan = rules.channel_plan(name, channel, action.by, cost)
+    parts = channel.cost([await _item(core, action)]) if channel.rates else 1
+    plan = rules.channel_plan(name, channel, action.by, max(parts - action.progress, 1))
     begin = {"id": action.id, "fence": action.fence, "version": rules.version, "plan": plan}
     return await core.ledger.run("begin", begin)
 
