@@ -113,6 +113,7 @@ async def _follow(reach: "Client", id: str, asking: "asyncio.Task[Any]") -> None
         await asyncio.wait([showing], timeout=3)
     except asyncio.CancelledError:
         _tell(f"The task goes on. To stop it: reach tasks {id} --cancel")
+        asking.cancel()
         raise
     finally:
         showing.cancel()

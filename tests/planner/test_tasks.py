@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -153,6 +154,22 @@ def test_reach_task_shows_progress_while_it_runs_and_ends_with_the_answer(shop, 
     assert "订购 A001" in shop.cli("tasks", "--as", "carol").stdout
     shown = shop.cli("tasks", id, "--as", "carol").stdout
     assert "completed" in shown and "scripted" in shown and "已下单" in shown
+
+
+def test_ctrl_c_leaves_the_task_running(shop, scripts):
+    script = scripts.add(call("order_create", sku="A001", quantity=500))
+    with subprocess.Popen(
+        [*REACH, "task", script.request, "--as", "carol"],
+        cwd=shop.folder,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # in case it is ignored
+    ) as process:
+        id = process.stderr.readline().split()[1]
+        assert any("awaiting approval" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read().endswith(f"reach tasks {id} --cancel\n")
+    assert shop.json("tasks", id, "--cancel", "--as", "carol")["changes"][-2]["state"] == "running"
 
 
 def test_reach_tasks_cancels(shop, scripts):
