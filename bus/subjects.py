@@ -9,6 +9,9 @@ AUDIT_STREAM = "AUDIT"
 AUDIT_EVENTS = "reach.audit.events"
 AUDIT_QUERIES = "reach.audit.queries"
 
+MARKS_STREAM = "MARKS"
+MARKS = "reach.marks"
+
 # The address that every process of a principal listens on, beside its own.
 EVERY_PROCESS = "all"
 

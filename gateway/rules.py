@@ -72,6 +72,7 @@ class Rules:
             "gates": [self._principal_gate(actor), *self.tool_gates(name, tool)],
             "breaker": tool.spec.breaker.model_dump(),
             "fingerprint": tool.fingerprint,
+            "idempotent": tool.idempotent,
         }
         return Raw(msgpack.encode(plan))
 

@@ -9,12 +9,14 @@ from typing import Any
 from reachbus.adapters.outbound import Outbound
 from reachbus.bus import subjects
 from reachbus.bus.connection import connect
+from reachbus.bus.errors import ReachError
 from reachbus.config.site import Site
 from reachbus.gateway.core import Core
 from reachbus.gateway.courier import send_owed
 from reachbus.gateway.execution.channels import update_card
 from reachbus.gateway.execution.runner import advance
 from reachbus.gateway.intake import Intake
+from reachbus.gateway.marks import Marks
 from reachbus.gateway.schedules import Schedules
 from reachbus.ledger.client import Ledger
 from reachbus.ledger.records import Reply
@@ -32,6 +34,7 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
         outbound = Outbound()
         stack.push_async_callback(outbound.close)
         ledger = await stack.enter_async_context(Ledger(site.redis, _LEASE_SECONDS))
+        await stack.enter_async_context(Marks(connection, ledger))
         core = Core(site, connection, ledger, outbound)
         stack.push_async_callback(core.toolbox.close)
         stack.push_async_callback(core.switchboard.close)
@@ -117,7 +120,10 @@ class _Gateway:
             self._tick_now.clear()
             self._next_tick = float("inf")
             self._tick_within(_TICK_SECONDS)
-            await core.ledger.run("tick", {"version": core.rules.version, "idle": self._draining})
+            version = core.rules.version
+            await core.ledger.run("tick", {"version": version, "idle": self._draining})
+            if self._newest_version < version:
+                raise ReachError("unavailable", "The ledger has lost its configuration.")
             if self._newest_version > core.rules.version:
                 await core.reload(beyond=core.rules.version)
             else:

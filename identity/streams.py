@@ -1,6 +1,7 @@
 """The streams and consumers in HUB. Everything here is safe to do again."""
 
 import asyncio
+import base64
 import json
 from collections.abc import Awaitable, Iterable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from reachbus.identity.keys import principals
 _SECOND = 10**9
 _AT_ONCE = 16
 _PATIENCE = 30  # seconds; a cluster may be electing a leader
-_NOT_FOUND = {10014, 10059}  # consumer, stream
+_NOT_FOUND = {10014, 10037, 10059}  # consumer, message, stream
 _NOT_YET = {10008}  # the cluster has no leader
 _ADVICE = {10047: " Each outbox reserves 64 MiB; raise the broker's jetstream.max_file_store."}
 _OURS = (subjects.outbox_stream(""), subjects.inbox_stream(""))
@@ -82,6 +83,20 @@ async def create_streams(hub: Connection, config: Config) -> None:
             await _api(hub, f"CONSUMER.DURABLE.CREATE.{name}.{name}", request)
 
     await _each(create(name, queue) for name, queue in _queues(config).items())
+    if subjects.MARKS_STREAM not in existing:
+        marks = {"name": subjects.MARKS_STREAM, "subjects": [subjects.MARKS], "max_msgs": 16}
+        await _api(hub, f"STREAM.CREATE.{marks['name']}", marks | {"num_replicas": replicas})
+
+
+async def stored_marks(hub: Connection) -> list[bytes]:
+    """The latest of the ledger's high-water marks. A loss always takes the latest changes."""
+    name = subjects.MARKS_STREAM
+    state = (await _api(hub, f"STREAM.INFO.{name}")).get("state", {})
+    numbers = range(state["first_seq"], state["last_seq"] + 1) if state.get("messages") else ()
+    found = await asyncio.gather(
+        *(_api(hub, f"STREAM.MSG.GET.{name}", {"seq": n}) for n in numbers)
+    )
+    return [base64.b64decode(each["message"]["data"]) for each in found if "message" in each]
 
 
 async def delete_other_streams(hub: Connection, config: Config) -> None:

@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import msgspec
 import structlog
-from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import ConstantBackoff
 from redis.exceptions import AuthenticationError, RedisError
@@ -20,11 +19,13 @@ from redis.exceptions import AuthenticationError, RedisError
 from reachbus.bus.errors import ReachError
 from reachbus.config.model import Config
 from reachbus.ledger.records import Reply
+from reachbus.ledger.server import Server
 
 FORMAT = 1
 _BATCH_OPERATIONS = 256
 _BATCH_BYTES = 4 << 20
 _CONNECT_SECONDS = 10
+_RETRY_SECONDS = 0.1
 _log = structlog.get_logger()
 _encode = msgspec.msgpack.Encoder().encode
 _decode_reply = msgspec.msgpack.Decoder(Reply).decode
@@ -52,17 +53,12 @@ class Ledger:
 
     def __init__(self, url: str, lease: float = 0) -> None:
         self.id = secrets.token_hex(8)
-        self.redis = Redis.from_pool(
-            BlockingConnectionPool.from_url(
-                url,
-                max_connections=16,
-                timeout=None,
-                protocol=2,
-                socket_timeout=10,
-                retry=Retry(ConstantBackoff(0), 0),
-            )
-        )
-        self._run_script = self.redis.register_script(_script())
+        self._server = Server(url, _script())
+        self.redis = self._server.redis
+        self._run_script = self._server.run_script
+        self._numbers = itertools.count(1)
+        self.mark = 0  # the number of the latest batch that changed something
+        self._witnessed: dict[str, int] = {}
         self._lease = lease
         self.on_reply: OnReply | None = None
         self._host = socket.gethostname()
@@ -75,7 +71,7 @@ class Ledger:
         try:
             await self._check_format()
         except BaseException:
-            await self.redis.aclose()
+            await self._server.close()
             raise
         # From here on, reads wait out an outage as writes do.
         self.redis.set_retry(Retry(ConstantBackoff(0.1), -1))
@@ -86,7 +82,7 @@ class Ledger:
         self._writer.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await self._writer
-        await self.redis.aclose()
+        await self._server.close()
 
     def configure(self, config: Config) -> None:
         self._settings = {
@@ -106,6 +102,11 @@ class Ledger:
     def paid(self, batch: str) -> None:
         """What this batch owed has been sent. The ledger hears of it with the next one."""
         self._paid.append(batch)
+
+    def witness(self, gateway: str, mark: int) -> None:
+        """Another gateway's mark. A ledger that does not have it has lost changes."""
+        if gateway != self.id and mark > self._witnessed.get(gateway, 0):
+            self._witnessed[gateway] = mark
 
     async def adopted(self, batch: str) -> Reply | None:
         stored = await self.redis.hget(f"owed:{self.id}", batch)
@@ -172,8 +173,11 @@ class Ledger:
         random = secrets.token_hex(19)
         batch_id = f"{time.time_ns() // 1_000_000:011x}{random[:9]}"
         paid, self._paid = self._paid, []
+        number, witnessed = next(self._numbers), self._witnessed.copy()
         batch = {
             "id": batch_id,
+            "number": number,
+            "marks": {self.id: self.mark, **witnessed},
             "seed": random[9:],
             "gateway": self.id,
             "host": self._host,
@@ -185,13 +189,16 @@ class Ledger:
         leased_until = time.monotonic() + self._lease
         for failures in itertools.count():
             try:
-                data = await self._run_script(args=[_encode(batch), queued[-1][1] or b""])
+                data = await self._run_script(_encode(batch), queued[-1][1] or b"")
                 break
             except RedisError as error:
                 if failures % 100 == 0:
                     _log.warning("ledger.unreachable", error=str(error))
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(_RETRY_SECONDS)
         reply = _decode_reply(data)
+        if reply.kept:  # its mark vouches for all that came before it
+            self.mark = number
+            self._witnessed = dict(self._witnessed.items() - witnessed.items())
         for index, message in reply.errors:
             if not queued[index][2].done():
                 queued[index][2].set_exception(LedgerError(message))

@@ -92,7 +92,12 @@ function actions.new(id, place, action)
   action.parent = action.parent or place.id
   action.began, action.fence, action.attempts = now, 0, 0
   local earlier = actions.get(id)
-  if earlier then action.indexed, action.fence = earlier.indexed, earlier.fence + 1 end
+  if earlier then
+    if earlier.trace ~= place.trace then
+      traces.share(traces.get(place.trace), 'action:' .. id, earlier)
+    end
+    action.indexed, action.fence, action.keepers = earlier.indexed, earlier.fence + 1, earlier.keepers
+  end
   store.create('action:' .. id, action)
   traces.add(traces.get(place.trace), 'action:' .. id)
   count_open(action, 1)
@@ -181,6 +186,7 @@ local function begin(action, plan)
   if action.stopping then
     return actions.give_up(action, action.stopping.code, action.stopping.message)
   end
+  if losses.hold_back(action, plan) then return end
   local first = plan.breaker and not action.first_intent
   local refusal = first and breakers.refusal(action, plan.breaker)
   if refusal then return actions.give_up(action, 'unavailable', refusal) end
@@ -257,7 +263,9 @@ end
 
 function actions.join(action, r)
   while action.same_as or action.fell_back_to do
-    action = actions.get(action.same_as or action.fell_back_to)
+    local other = actions.get(action.same_as or action.fell_back_to)
+    if not other then break end  -- gone with its trace, while another trace kept this record
+    action = other
   end
   if not actions.tell(action, r) then
     requests.wait(action, r)
@@ -274,13 +282,13 @@ function actions.create(r, place, trace)
   action.args = action.args or r.body
   action.by, action.request, action.digest = r.by, r.request, r.digest
   action.delivery, action.replays = r.delivery, place.replays or 0
-  local earlier = guard.duplicate(r, place)
+  local earlier = r.window and not actions.get(r.id) and guard.duplicate(r, place)
   if earlier and actions.get(earlier) then
     out.event('message.duplicate', place, {parent = place.id, channel = r.channel, body = r.body})
     action = {
       id = r.id, same_as = earlier, kind = action.kind, target = action.target, state = 'succeeded',
       by = r.by, user = place.user, chain = place.chain, trace = place.trace,
-      request = r.request, digest = r.digest,
+      request = r.request, digest = r.digest, result = '{"state":"unverified"}',
     }
     traces.add(trace, 'action:' .. r.id)
     return actions.join(store.create('action:' .. r.id, action), r)

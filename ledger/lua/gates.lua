@@ -196,6 +196,7 @@ function ops.pause(o)
   out.event(o.on and 'paused' or 'resumed', {}, {detail = {what = o.gate, by = o.by}})
   if not o.on then
     stirred[o.gate] = true
+    losses.on_resume(o.gate)
     timers.parked(o.gate)
   end
   return true

@@ -2,11 +2,16 @@
 -- gets it again instead of running the batch twice, and one that takes over learns what is owed.
 
 local owed = 'owed:' .. batch.gateway
-local earlier = call('HGET', owed, batch.id)
-if earlier then return earlier end
-
-for _, id in ipairs(batch.paid) do call('HDEL', owed, id) end
 call('ZADD', 'gateways', now + batch.lease, batch.gateway)
+local earlier = call('HGET', owed, batch.id) or call('HGET', 'taken:' .. batch.gateway, batch.id)
+if earlier then return earlier end
+if batch.lease > 0 then
+  -- A copy that an abandoned connection delivers after its gateway has moved on.
+  if batch.number < tonumber(call('HGET', 'marks', batch.gateway) or 0) then return end
+  losses.check()
+  call('HSET', 'marks', batch.gateway, batch.number)
+end
+for _, id in ipairs(batch.paid) do call('HDEL', owed, id) end
 
 local outcomes, errors = {}, {}
 for index, op in ipairs(batch.ops) do

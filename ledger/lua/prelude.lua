@@ -12,7 +12,7 @@ local ops = {}     -- what Python may ask for, by name
 local timers = {}  -- what happens at a due time, by kind
 local store, out, json, traces, guard, requests, replay = {}, {}, {}, {}, {}, {}, {}
 local gates, breakers, actions, notices, approvals, contests = {}, {}, {}, {}, {}, {}
-local deliveries, messages, letters, files = {}, {}, {}, {}
+local deliveries, messages, letters, files, losses = {}, {}, {}, {}, {}
 
 local function push(list, item)
   list[#list + 1] = item

@@ -62,10 +62,7 @@ local function join(r, place, key, record, kind)
   end
   if r.delivery then
     replay.match(place, r)
-    if record.trace ~= place.trace then
-      traces.add(traces.get(place.trace), key)
-      store.expire(key, nil)
-    end
+    if record.trace ~= place.trace then traces.share(traces.get(place.trace), key, record) end
   end
   kind.join(record, r, place)
 end

@@ -26,6 +26,20 @@ function traces.add(trace, key)
   end
 end
 
+-- A key can bring one record into several traces. `keepers` counts those that have not ended.
+function traces.share(trace, key, record)
+  local home = not record.keepers and traces.get(record.trace)
+  if home then traces.save(home).shares = true end
+  record.keepers = record.keepers or (home and not home.ended and 1 or 0)
+  local is_new = not trace.shares
+  if key ~= trace.root then
+    is_new, trace.has_members = call('SADD', 'members:' .. trace.id, key) == 1, true
+  end
+  record.keepers = record.keepers + (is_new and 1 or 0)
+  traces.save(trace).shares = true
+  store.create(key, record)
+end
+
 function traces.members(trace)
   local keys = trace.has_members and call('SMEMBERS', 'members:' .. trace.id) or {}
   push(keys, trace.root)
@@ -35,7 +49,13 @@ end
 local function set_lifetime(trace, seconds)
   for _, key in ipairs(traces.members(trace)) do
     local is_file = string.sub(key, 1, 5) == 'file:'
-    store.expire(key, seconds and is_file and math.min(seconds, FILE_LIFETIME) or seconds)
+    local lifetime = seconds and is_file and math.min(seconds, FILE_LIFETIME) or seconds
+    local record = trace.shares and not is_file and store.get(key)
+    if record and record.keepers then
+      record.keepers = record.keepers + (seconds and -1 or 1)
+      lifetime = record.keepers == 0 and lifetime or nil
+    end
+    store.expire(key, lifetime)
   end
   if trace.has_members then store.expire('members:' .. trace.id, seconds) end
   store.expire('trace:' .. trace.id, seconds)

@@ -11,7 +11,10 @@ local function take_over(gateway)
     call('HSET', 'owed:' .. batch.gateway, owed[index], owed[index + 1])
     push(out.adopted, owed[index])
   end
-  call('DEL', 'owed:' .. gateway)
+  if owed[1] then  -- it may be alive, and still ask for its last reply
+    call('RENAME', 'owed:' .. gateway, 'taken:' .. gateway)
+    call('EXPIRE', 'taken:' .. gateway, math.ceil(batch.settings.keep))
+  end
   call('ZREM', 'gateways', gateway)
   call('HDEL', 'gateway-versions', gateway)
 end
