@@ -27,6 +27,8 @@ def build(changed=False):
             raise ToolError("out of stock")
         if do == "crash":
             os._exit(1)
+        if do == "sing":
+            return Audio(data=b"RIFF", format="wav")
         if do == "draw":
             return Image(data=b"\x89PNG", format="png")
         return {"pid": os.getpid(), "environment": dict(os.environ)}

@@ -124,6 +124,7 @@ class McpTool(Adapter[McpSettings]):
             except (ValueError, RecursionError):
                 return text
         if data := getattr(content, "data", None) or getattr(content, "blob", None):
-            name = block.type + (guess_extension(content.mime_type or "") or "")
+            kind = content.mime_type or ""  # Python 3.11 knows WAV only as audio/x-wav
+            name = block.type + (".wav" if kind == "audio/wav" else guess_extension(kind) or "")
             return await keep_file(name, b64decode(data), attempt, self.setup.secrets)
         return block.model_dump(mode="json", by_alias=True, exclude_none=True)
