@@ -23,6 +23,7 @@ from reachbus.ledger.server import Server
 
 FORMAT = 1
 _BATCH_OPERATIONS = 256
+_SMALL_BATCH = 32
 _BATCH_BYTES = 4 << 20
 _CONNECT_SECONDS = 10
 _RETRY_SECONDS = 0.1
@@ -152,7 +153,9 @@ class Ledger:
     def _next_batch(self) -> list[_Queued]:
         """An operation with a blob goes last, and finds it as the script's second argument."""
         count = size = 0
-        for encoded, blob, _ in self._queue[:_BATCH_OPERATIONS]:
+        # Half of a long queue, so that Redis works on one part while the other is being sent on.
+        most = min(max(len(self._queue) // 2, _SMALL_BATCH), _BATCH_OPERATIONS)
+        for encoded, blob, _ in self._queue[:most]:
             count, size = count + 1, size + len(encoded)
             if blob is not None or size > _BATCH_BYTES:
                 break
@@ -166,8 +169,6 @@ class Ledger:
             self._queued.clear()
             while self._queue:
                 await self._write(self._next_batch())
-                # Whoever was waiting for that batch may have something for the next.
-                await asyncio.sleep(0)
 
     async def _write(self, queued: list[_Queued]) -> None:
         random = secrets.token_hex(19)
@@ -205,5 +206,5 @@ class Ledger:
         for (_, _, future), outcome in zip(queued, reply.outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)
-        if self.on_reply:
-            self.on_reply(batch_id, reply, leased_until)
+        if self.on_reply:  # once the next batch is on its way
+            asyncio.get_running_loop().call_soon(self.on_reply, batch_id, reply, leased_until)

@@ -1,5 +1,7 @@
 """The way to Redis: one server, or whichever one Sentinel names as the master."""
 
+import asyncio
+import hashlib
 import re
 from typing import Any
 from urllib.parse import unquote
@@ -15,6 +17,7 @@ from reachbus.bus.errors import ReachError
 
 _SENTINEL = re.compile(r"(rediss?)\+sentinel://([^/?]*@)?([^/?@]+)/([^/?]+)(/\d+)?(\?.*)?")
 _SENTINEL_FORM = "redis+sentinel://:PASSWORD@HOST:PORT,HOST:PORT,HOST:PORT/MASTER_NAME"
+_ANSWER_SECONDS = 10
 _SENTINEL_SECONDS = 1
 _WAIT_MILLISECONDS = 1000
 
@@ -34,7 +37,9 @@ class Server:
                 f"servers.redis is no URL like redis://:PASSWORD@HOST:PORT or {_SENTINEL_FORM}"
             )
             raise ReachError("invalid", message) from error
-        self._script = self.redis.register_script(script)
+        self._script, self._sha = script, hashlib.sha1(script.encode()).hexdigest()
+        self._connections: Any = self.redis.connection_pool
+        self._connection: Any = None
 
     def _pool(self, url: str) -> BlockingConnectionPool:
         if watched := _SENTINEL.fullmatch(url):
@@ -44,7 +49,7 @@ class Server:
             "max_connections": 16,
             "timeout": None,
             "protocol": 2,
-            "socket_timeout": 10,
+            "socket_timeout": _ANSWER_SECONDS,
             "retry": Retry(ConstantBackoff(0), 0),
             **parse_url(url),
         }
@@ -70,22 +75,36 @@ class Server:
         return _SentinelPool(unquote(master), self._sentinel, **options)  # type: ignore[no-untyped-call]
 
     async def run_script(self, *args: bytes) -> Any:
-        """Returns only once enough replicas have what the script wrote."""
-        if not self._replicas:
-            return await self._script(args=args)
-        # WAIT speaks of its own connection's writes, so the two go together.
-        pipeline: Any = self.redis.pipeline(transaction=False)
-        pipeline.evalsha(self._script.sha, 0, *args).wait(self._replicas, _WAIT_MILLISECONDS)
+        """One at a time. Returns only once enough replicas have what the script wrote."""
+        if self._connection is None:
+            # Kept, and without the library's time-outs, which cost a task for each command.
+            self._connection = await self._connections.get_connection()
+            self._connection.socket_timeout = None
         try:
-            reply, replicas = await pipeline.execute()
-        except NoScriptError:
-            await self.redis.script_load(self._script.script)
-            return await self.run_script(*args)
-        if replicas < self._replicas:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                try:
+                    reply = await self._command("EVALSHA", self._sha, 0, *args)
+                except NoScriptError:
+                    reply = await self._command("EVAL", self._script, 0, *args)
+                # WAIT speaks of its own connection's writes.
+                wait = ("WAIT", self._replicas, _WAIT_MILLISECONDS)
+                if self._replicas and (replicas := await self._command(*wait)) < self._replicas:
+                    raise RedisError(f"{replicas} of {self._replicas} replicas confirmed the write")
+                return reply
+        except (RedisError, TimeoutError) as error:
             # It may be a master that was cut off, so ask afresh which one is.
-            await self.redis.connection_pool.disconnect(inuse_connections=False)
-            raise RedisError(f"{replicas} of {self._replicas} replicas confirmed the write")
-        return reply
+            connection, self._connection = self._connection, None
+            connection.socket_timeout = _ANSWER_SECONDS
+            await connection.disconnect(nowait=True)
+            await self._connections.release(connection)
+            await self._connections.disconnect(inuse_connections=False)
+            if isinstance(error, RedisError):
+                raise
+            raise RedisError("Redis did not answer in time") from error
+
+    async def _command(self, *words: bytes | str | int) -> Any:
+        await self._connection.send_command(*words, check_health=False)
+        return await self._connection.read_response()
 
     async def close(self) -> None:
         await self.redis.aclose()
