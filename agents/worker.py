@@ -167,8 +167,12 @@ class Worker:
                 value = await handler.function(context, handler.read(delivery.body))
                 return None if context._relayed else Done(body=encode(value))
             except (Exception, asyncio.CancelledError) as error:
-                if self._has_let_go or delivery.id not in self._open:
+                each = self._open.get(delivery.id)
+                if each is None or self._has_let_go:
                     raise asyncio.CancelledError from error
+                if isinstance(error, asyncio.CancelledError) and each.task.cancelling():
+                    del self._open[delivery.id]  # unacknowledged, so it comes again
+                    raise
                 if refusal := _only_refusal(error):
                     return Done(error=_printable(refusal.failure))
                 _log.exception("%s failed in trace %s", delivery.topic, delivery.trace_id)
