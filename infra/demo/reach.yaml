@@ -64,11 +64,13 @@ tools:
       method: POST
       url: ${DEMO_SHOP}/orders
       headers: {Authorization: "Bearer ${DEMO_SHOP_TOKEN}"}
-    approval: {approvers: [bob], when: args.quantity > 25}
+    approval: {approvers: [bob], when: args.quantity > 25, channel: approvals}
 
 channels:
   purchasing:
     webhook: {url: "${DEMO_SHOP}/purchasing"}
+  approvals:
+    wecom: {url: "${DEMO_SHOP}/chat"}
 
 contests:
   restock: {tools: [order.create], key: [sku], policy: score, window: 20s, expect: [thrifty, speedy]}

@@ -1,4 +1,4 @@
-"""The business system that the demo's agents act on."""
+"""The business system that the demo's agents act on, and a stand-in for its team's chat."""
 
 import secrets
 from typing import Any, Self
@@ -14,6 +14,7 @@ class Shop:
         self.token = secrets.token_hex(16)
         self.orders: list[Any] = []
         self.notices: list[Any] = []
+        self.chat: list[str] = []
 
     async def __aenter__(self) -> Self:
         app = web.Application()
@@ -21,6 +22,7 @@ class Shop:
         app.router.add_get("/quotes/{supplier}", self._quote)
         app.router.add_post("/orders", self._order)
         app.router.add_post("/purchasing", self._notice)
+        app.router.add_post("/chat", self._chat)
         self._runner = web.AppRunner(app)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -46,3 +48,7 @@ class Shop:
     async def _notice(self, request: web.Request) -> web.Response:
         self.notices.append(await request.json())
         return web.json_response({})
+
+    async def _chat(self, request: web.Request) -> web.Response:
+        self.chat.append((await request.json())["text"]["content"])
+        return web.json_response({"errcode": 0})

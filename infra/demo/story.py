@@ -4,6 +4,7 @@ import asyncio
 import json
 import shlex
 import tempfile
+import textwrap
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,8 @@ async def _restock(alice: Client, bob: Client, shop: Shop) -> None:
     _heading("1. alice asks about SKU A001")
     asking = asyncio.ensure_future(alice.ask("stock.check", {"sku": "A001"}))
     while not asking.done():
-        for waiting in await bob.command("approvals"):
+        for waiting in await bob.command("approvals") if shop.chat else ():
+            _say(f"A card arrives in the team's chat:\n{textwrap.indent(shop.chat.pop(), '  | ')}")
             chain = " -> ".join([waiting["user"], *waiting["chain"], waiting["tool"]])
             await bob.command("approve", id=waiting["id"])
             _say(f"bob approves {chain} {json.dumps(waiting['args'])}")

@@ -59,6 +59,8 @@ def test_the_demo_tells_its_story_and_leaves_nothing(source, repository, wheel, 
     story = run(programs / "reach", "demo", cwd=tmp_path, env=ENV | {"TMPDIR": str(scratch)})
     for fact in [
         "Stock was 12, against a safety line of 20",
+        "| Approval needed: order.create",
+        '|   "quantity": 28',
         "bob approves alice -> analyst -> sourcing -> thrifty -> order.create",
         "speedy proposed 8 from southgate with a score of 63.5, and lost",
         "Purchasing was told: Order PO-1: 28 x A001 from northwind",
