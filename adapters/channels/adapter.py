@@ -89,6 +89,7 @@ class ChannelAdapter(ABC, Generic[S, P]):
     timeout: ClassVar[float] = 15
     template_form: ClassVar[Literal["html", "json"] | None] = None  # what it takes beside text
     merges: ClassVar[bool] = False  # whether queued notifications become digests by default
+    carries_files: ClassVar[bool] = True  # else the receipt names those that were left out
     digest_bytes: int = 0  # of notifications as JSON, that surely fit one part; 0: cannot merge
     rates: list[Rate] = rates()
     key_window: float = 0  # how long the service drops a repeat of a key, by its documentation

@@ -90,20 +90,26 @@ class BoundChannel:
 
     async def send(self, items: list[Item], key: str, progress: int = 0) -> Accepted:
         """Send one item, or several as a digest, from part `progress` on. Raises only `Fault`."""
-        accepted = []
-        for number, part in list(enumerate(self._render(items)))[progress:]:
+        accepted, parts = [], self._render(items)
+        for number, part in list(enumerate(parts))[progress:]:
             part_key = hashlib.sha256(f"{key}/{number}".encode()).hexdigest()[:32]
             try:
                 async with self._guard():
                     accepted.append(await self._adapter.post(part, part_key))
             except Fault as fault:
                 fault.progress = number
+                if len(parts) > 1:  # whoever settles it must know what is still owed
+                    place = f"part {number + 1} of {len(parts)}; later parts were not sent"
+                    fault.args = (f"{fault} (at {place})",)
                 raise
         details = [each.detail for each in accepted if each.detail]
+        detail = {"parts": details} if len(details) > 1 else next(iter(details), {})
+        if items[0].files and not self._adapter.carries_files:
+            detail = detail | {"files_not_sent": [file.name for file in items[0].files]}
         return Accepted(
             accepted[0].message_id if accepted else None,
             all(each.verified for each in accepted),
-            {"parts": details} if len(details) > 1 else next(iter(details), {}),
+            detail,
         )
 
     async def settle(self, card: Card, accepted: Accepted, outcome: str) -> None:

@@ -41,6 +41,7 @@ class Page:
 
 class ChatAdapter(ChannelAdapter[S, Page]):
     merges = True
+    carries_files = False
     limit: int  # of a page's `size`
     link_buttons = False  # links become buttons, where URLs in literal text are not live
     clickable = False  # its buttons call back, and we can verify that they do
@@ -101,9 +102,8 @@ class ChatAdapter(ChannelAdapter[S, Page]):
 
     def _single(self, item: Item) -> list[Page]:
         said = item.notification
-        names = ", ".join(wording.one_line(file.name) for file in item.files)
         footer = self._footer(
-            f"Files in the trace: {shorten(names, 120)}" if names else "",
+            wording.files_left_out(item),
             wording.byline(item)
             + ("" if said.priority == "notification" else f" · {said.priority}"),
         )

@@ -1,7 +1,5 @@
 """Items as one email: a report in text and HTML, with its images inline."""
 
-import csv
-import io
 import mimetypes
 from email.headerregistry import Address
 from email.message import EmailMessage
@@ -18,7 +16,7 @@ from reachbus.adapters.channels import wording
 from reachbus.adapters.channels.message import Item
 from reachbus.adapters.channels.splitting import shorten
 from reachbus.adapters.channels.templates import Template, content_id
-from reachbus.bus.notification import Cell, Table
+from reachbus.adapters.inert_csv import inert_csv
 
 MAX_ROWS = 200  # in the HTML; a longer table is attached whole
 INLINE = {"image/png", "image/jpeg", "image/gif"}  # not SVG, which can hold scripts
@@ -55,20 +53,6 @@ def _text(item: Item, template: Template | None) -> str:
     else:
         blocks = [wording.one_line(said.title or ""), wording.plain(item, said.links)]
     return "\n\n".join(filter(None, [*blocks, wording.byline(item)]))
-
-
-def _inert(value: Cell) -> Cell:
-    """Text that a spreadsheet would take for a formula gets the mark that makes it text."""
-    risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠"))
-    return f"'{value}" if risky else value
-
-
-def _spreadsheet(table: Table) -> File:
-    out = io.StringIO()
-    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_inert, table.columns))
-    writer.writerows(map(_inert, row) for row in table.rows)
-    return File("table.csv", out.getvalue().encode("utf-8-sig"))
 
 
 def _media_type(file: File) -> str:
@@ -108,7 +92,8 @@ def compose(
         html_part = cast(EmailMessage, message.get_body(("html",)))
         for item in items:
             if (table := item.notification.table) and len(table.rows) > MAX_ROWS:
-                attached[f"table.{item.id}"] = _spreadsheet(table)
+                whole = inert_csv([table.columns, *table.rows])
+                attached[f"table.{item.id}"] = File("table.csv", whole)
 
     inline = [cid for cid in images if f"cid:{cid}" in html]
     for cid in sorted(attached, key=lambda cid: cid not in inline):

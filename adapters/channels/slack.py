@@ -99,9 +99,10 @@ class SlackChannel(ChatAdapter[SlackSettings]):
         if self.settings.url:
             reply = await web.request(self.wiring, reveal(self.settings.url), _message(page))
             web.expect_success(reply, "Slack")
-            if web.json_object(reply).get("ok") is False:
+            ok = web.json_object(reply).get("ok", reply.text.strip() == "ok" or None)
+            if ok is False:
                 raise Refused(f"Slack answered: {reply.text}")
-            return Accepted(), {}
+            return Accepted(verified=ok is True), {}  # any web page answers 200
         answer = await self._call("chat.postMessage", {"channel": page.to, **_message(page)})
         return Accepted(answer["ts"]), {"channel": answer["channel"], "ts": answer["ts"]}
 

@@ -68,9 +68,11 @@ def expect_success(reply: httpx.Response, service: str) -> None:
     reason = f"{service} answered HTTP {status}: {reply.text[:2000]}".removesuffix(": ")
     if status == 429 or (status == 503 and wait(reply) is not None):
         raise Throttled(reason, wait(reply))
-    if status in (408, 425, 503):
+    if status in (408, 425):
         raise NotSent(reason)
-    if status >= 500:  # the service, or a proxy before it, may have failed after the work was done
+    # The service may have failed after the work was done. A bare 503 is no exception: proxies
+    # answer so when they lose the connection to a service that already has the request.
+    if status >= 500:
         raise Uncertain(reason, answered=True)
     raise Refused(reason)
 

@@ -1,11 +1,6 @@
 """Structured JSON to any receiver, signed as Standard Webhooks describes."""
 
-import base64
-import hmac
-import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,42 +9,20 @@ from pydantic import Field, SecretStr, field_validator
 
 from reachbus.adapters.channels import web
 from reachbus.adapters.channels.adapter import (
-    TOLERANCE,
     ChannelAdapter,
     Secret,
     Url,
     Wiring,
     reveal,
-    same,
 )
 from reachbus.adapters.channels.message import Accepted, Item
 from reachbus.adapters.channels.templates import fields
+from reachbus.adapters.channels.webhook_signature import signature, signing_key, verify
+from reachbus.adapters.faults import Uncertain
 from reachbus.config.site import VARIABLE
 from reachbus.config.units import Duration, Section
 
-
-def signing_key(secret: str) -> bytes:
-    if not secret.startswith("whsec_"):
-        return secret.encode()
-    with suppress(ValueError):
-        if key := base64.urlsafe_b64decode(secret.removeprefix("whsec_") + "=="):
-            return key
-    raise ValueError("after whsec_ the secret must be base64")
-
-
-def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
-    signed = f"{message_id}.{timestamp}.".encode() + body
-    return "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
-
-
-def verify(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
-    """Whether a request that came in is signed with `secret`, and fresh. Names are lower-case."""
-    timestamp = headers.get("webhook-timestamp", "")
-    if not (secret and re.fullmatch(r"[0-9]{1,12}", timestamp)):
-        return False
-    expected = signature(signing_key(secret), headers.get("webhook-id", ""), timestamp, body)
-    signed = any(same(given, expected) for given in headers.get("webhook-signature", "").split())
-    return signed and abs(time.time() - int(timestamp)) <= TOLERANCE
+__all__ = ["WebhookChannel", "verify"]
 
 
 class WebhookSettings(Section):
@@ -126,5 +99,11 @@ class WebhookChannel(ChannelAdapter[WebhookSettings, bytes]):
                 signature(each, message_id, timestamp, part) for each in self._keys
             )
         reply = await web.request(self.wiring, self._url, part, headers)
+        if reply.status_code in (302, 303):  # how some receivers point to what they have done
+            raise Uncertain(
+                f"The receiver answered HTTP {reply.status_code}, which does not say whether it "
+                "took the message. Redirects are not followed.",
+                answered=True,
+            )
         web.expect_success(reply, "The receiver")
         return Accepted(message_id)

@@ -8,6 +8,7 @@ from typing import Any
 import regex
 
 from reachbus.adapters.channels.message import Card, Item
+from reachbus.adapters.channels.splitting import shorten
 from reachbus.bus.notification import Cell
 
 _LINE_BREAK = regex.compile(r"\r\n?|[\x0b\x0c\x85\u2028\u2029]")
@@ -52,6 +53,14 @@ def sender(item: Item) -> str:
 
 def byline(item: Item) -> str:
     return f"{sender(item)} · trace {item.trace_id}"
+
+
+def files_left_out(item: Item) -> str:
+    if not item.files:
+        return ""
+    count = "1 file was" if len(item.files) == 1 else f"{len(item.files)} files were"
+    names = shorten(", ".join(one_line(file.name) for file in item.files), 120)
+    return f"{count} not sent, as this channel takes only text: {names}"
 
 
 def card_title(card: Card) -> str:

@@ -1,14 +1,13 @@
 """Rows as a spreadsheet in which text stays text."""
 
-import csv
 import io
 from typing import Any
 
 from reachbus.adapters.faults import Refused
+from reachbus.adapters.inert_csv import inert_csv
 from reachbus.adapters.tools.fields import as_text
 
 _MOST_CELLS = 2_000_000
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _EXACT = 10**15  # a spreadsheet keeps 15 digits
 
 
@@ -22,19 +21,7 @@ def _grid(rows: list[Any], columns: list[str] | None) -> list[list[Any]]:
 
 
 def as_csv(rows: list[Any], columns: list[str] | None) -> bytes:
-    out = io.StringIO()
-    # Quotes keep a semicolon within its cell where that is the spreadsheet's separator.
-    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(_csv_cell, row) for row in _grid(rows, columns))
-    return out.getvalue().encode("utf-8-sig")  # without the mark, Excel misreads all but ASCII
-
-
-def _csv_cell(value: Any) -> Any:
-    if value is None or type(value) in (int, float):
-        return value
-    text = as_text(value)
-    runs = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
-    return f"'{text}" if runs else text
+    return inert_csv(_grid(rows, columns))
 
 
 def as_xlsx(rows: list[Any], columns: list[str] | None) -> bytes:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from standardwebhooks import Webhook
 
-from reachbus.adapters.channels import dingtalk, feishu, feishu_callback, slack, webhook
+from reachbus.adapters.channels import dingtalk, feishu, feishu_callback, slack, webhook_signature
 from reachbus.adapters.channels.message import Click
 from support import channels_clicks as clicks
 from support.channels import SECRET, FeishuApp, Receiver, SlackBot, Telegram
@@ -22,7 +22,9 @@ def test_signature_vectors():
         == "v0=906edb4bceed83d603e3a9dc036a5a2405beb7da1fba3c065fde5f2c492b7f01"
     )
     assert (
-        webhook.signature(b"fake secret for tests only", "msg_1", then, b'{"type":"test.ping"}')
+        webhook_signature.signature(
+            b"fake secret for tests only", "msg_1", then, b'{"type":"test.ping"}'
+        )
         == "v1,ri2Ey3vGJrCugsxOQoeNKPd7GnmvM1iMKv2S5+Fm7E4="
     )
     assert (
@@ -133,8 +135,10 @@ def test_a_standard_webhook_that_comes_in_is_verified():
             "webhook-signature": "v1,older " + Webhook(Receiver.secret).sign("msg_1", then, "{}"),
         }
 
-    assert webhook.verify(Receiver.secret, headers(), b"{}")
-    assert not webhook.verify(Receiver.secret, headers(), b"[]")
-    assert not webhook.verify(Receiver.secret, headers(age=400), b"{}")
-    assert not webhook.verify(Receiver.secret, headers() | {"webhook-timestamp": "now"}, b"{}")
-    assert not webhook.verify("another", headers(), b"{}")
+    assert webhook_signature.verify(Receiver.secret, headers(), b"{}")
+    assert not webhook_signature.verify(Receiver.secret, headers(), b"[]")
+    assert not webhook_signature.verify(Receiver.secret, headers(age=400), b"{}")
+    assert not webhook_signature.verify(
+        Receiver.secret, headers() | {"webhook-timestamp": "now"}, b"{}"
+    )
+    assert not webhook_signature.verify("another", headers(), b"{}")

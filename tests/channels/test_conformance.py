@@ -65,6 +65,17 @@ async def test_all_that_an_agent_states_arrives(service, bind):
 
 
 @every
+@pytest.mark.parametrize("template", [None, "{{ text }}"])
+async def test_files_arrive_or_both_sides_are_told(service, bind, template):
+    said = item(files=[File("a.pdf", b"a"), File("b.png", b"b")])
+    accepted = await bind(service, template=template).send([said], "k")
+    chat = type(service) in CHATS
+    told = "2 files were not sent, as this channel takes only text: a.pdf, b.png"
+    assert (told in service.text) == chat
+    assert accepted.detail.get("files_not_sent") == (["a.pdf", "b.png"] if chat else None)
+
+
+@every
 async def test_empty_text_is_sent(service, bind):
     await bind(service).send([item("")], "k")
     await bind(service).send([item(" \n", title="Only a title")], "k2")
@@ -153,7 +164,9 @@ async def test_a_wrong_credential_is_refused(service, bind):
 async def test_statuses_that_are_not_the_services_own(service, bind):
     channel = bind(service)
     for answer, fault in [
-        (Answer(503, "Unavailable"), NotSent),
+        (Answer(408, "Request Timeout"), NotSent),
+        (Answer(503, "Unavailable", {"Retry-After": "1"}), Throttled),
+        (Answer(503, "upstream connect error or disconnect/reset before headers"), Uncertain),
         (Answer(500, f"Cannot serve {service.url}/{TOKEN} or {TOKEN}"), Uncertain),
         (Answer(504, "<html>Gateway Timeout</html>"), Uncertain),
         (Answer(307, "", {"Location": service.url}), Refused),
@@ -201,7 +214,7 @@ async def test_a_split_message_resumes_where_it_stopped(service, bind):
     while channel.cost([said := item("\n".join(f"line{n}." for n in range(count)))]) < 3:
         count += count // 4
     service.script.extend([None, None, "throttle"])
-    with pytest.raises(Throttled) as caught:
+    with pytest.raises(Throttled, match=r"part 3 of \d; later parts were not sent") as caught:
         await channel.send([said], "k")
     await channel.send([said], "k", caught.value.progress)
     assert re.findall(r"line(\d+)\.", service.text) == [str(n) for n in range(count)]

@@ -178,12 +178,12 @@ async def test_throttling_inside_a_200_is_sent_later_once(world, alice, operator
 
 
 async def test_temporary_failures_are_retried_until_the_retries_are_spent(world, alice, operator):
-    world.hook.script.extend([Answer(503)] * 2)
+    world.hook.script.extend([Answer(408)] * 2)
     receipt = await alice.notify("hook", "third time")
     assert (receipt.state, receipt.message_id) == ("accepted", world.hook.messages[-1].id)
     assert {each.headers["webhook-id"] for each in world.hook.requests[-3:]} == {receipt.message_id}
-    world.hook.script.extend([Answer(503)] * 3)
-    assert "503" in (await letter_of(operator, await failure(alice.notify("hook", "no"))))["reason"]
+    world.hook.script.extend([Answer(408)] * 3)
+    assert "408" in (await letter_of(operator, await failure(alice.notify("hook", "no"))))["reason"]
 
 
 async def test_a_send_that_may_have_landed_is_unknown_and_does_not_fall_back(world, alice):
@@ -194,10 +194,21 @@ async def test_a_send_that_may_have_landed_is_unknown_and_does_not_fall_back(wor
     assert (world.hook.text + world.ops.text).count("maybe landed") == 1
 
 
+@pytest.mark.parametrize("status", [302, 303, 503])
+async def test_a_status_that_may_follow_the_effect_is_not_sent_again(world, alice, status):
+    world.hook.script.append(Answer(status))
+    before = len(world.hook.requests)
+    assert (await failure(alice.notify("hook", f"once{status}", fallback="ops"))).code == "unknown"
+    assert len(world.hook.requests) == before + 1
+    assert f"once{status}" not in world.ops.text
+
+
 async def test_where_the_service_dedupes_a_lost_answer_is_retried(world, alice):
     world.feishu.script.append("drop")
     assert (await alice.notify("feishu", "keyed")).message_id == world.feishu.messages[-1].id
     assert world.feishu.text.count("keyed") == 1
+    world.feishu.script.append(Answer(503))
+    assert (await alice.notify("feishu", "after a 503")).state == "accepted"
 
 
 async def test_a_refused_message_goes_to_its_fallback(world, alice):

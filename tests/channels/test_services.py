@@ -174,3 +174,10 @@ async def test_apprise_loses_nothing_where_a_message_is_tiny(start, bind, monkey
     await bind(service).send([item("x" * 400, title="y" * 140)], "k")
     assert (service.text.count("x"), service.text.count("y")) == (400, 142)  # two are in the chain
     assert max(len(message.text) for message in service.messages) <= 160
+
+
+@pytest.mark.parametrize("service", [SlackHook], indirect=True)
+async def test_only_slacks_own_ok_is_a_receipt(service, bind):
+    assert (await bind(service).send([item()], "k")).verified
+    service.script.append(Answer(200, "<html>Sign in to the proxy</html>"))
+    assert not (await bind(service).send([item()], "k")).verified
