@@ -56,6 +56,7 @@ async def test_one_dead_server_hides_no_other_and_a_restarted_one_recovers(bench
         )
         with pytest.raises(Uncertain, match="out of stock"):
             await bench.call(act, {"do": "fail"})
+        assert (await bench.call(act, {"do": "sing"}))["name"] == "audio.wav"
         assert bench.files.files[(await bench.call(act, {"do": "draw"}))["file"]].data == b"\x89PNG"
         with pytest.raises(Uncertain):
             await bench.call(act, {"do": "crash"})
