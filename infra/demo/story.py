@@ -1,6 +1,7 @@
 """Runs the demo. Every fact that it prints is read from the running system."""
 
 import asyncio
+import contextlib
 import json
 import shlex
 import tempfile
@@ -89,9 +90,9 @@ async def _loop(alice: Client) -> None:
 
 async def _stay_open(project: Project, alice: Client) -> None:
     _heading("4. The console is open, until you press Ctrl-C")
-    order = {"sku": "B002", "supplier": "northwind", "quantity": 500}
-    await alice.start("order.create", order)
-    for name, to in (("operator", "see everything"), ("bob", "decide on another order")):
+    with contextlib.suppress(ReachError):  # the question stays when alice stops waiting
+        await alice.confirm("Shall we stock B002 too?", approvers=["bob"], timeout=0.1)
+    for name, to in (("operator", "see everything"), ("bob", "answer a question")):
         _say(f"As {name}, to {to}: {await login_link(project, name)}")
     _say(f"Each link works once. For another: reach login -c {shlex.quote(str(project.file))}")
     await asyncio.Future()
