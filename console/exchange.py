@@ -12,7 +12,7 @@ from reachbus.bus.limits import too_deep
 
 _BODY_SECONDS = 60
 
-# Clients and proxies repeat a request after a 5xx, so what may have had an effect is a 4xx.
+# Clients and proxies repeat a request after a 5xx, so a verb that may have had an effect gets 4xx.
 STATUS: dict[Code, int] = {
     "denied": 403,
     "rejected": 403,

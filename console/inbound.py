@@ -1,6 +1,7 @@
 """Signed webhooks, each of which begins a trace as the user that reach.yaml names."""
 
 import hashlib
+import logging
 
 from fastapi import APIRouter, Request, Response
 
@@ -16,6 +17,8 @@ from reachbus.console.pending import Pending
 
 router = APIRouter()
 
+_log = logging.getLogger("reachbus.console")
+
 
 @router.post("/inbound/{name:path}")
 async def receive(name: str, request: Request) -> Response:
@@ -26,7 +29,8 @@ async def receive(name: str, request: Request) -> Response:
         secret = resolve(hook.secret, access.site.variables()) if hook else ""
         signed = verify(secret, headers, body)
     except ValueError as error:
-        raise ReachError("unavailable", f"This webhook's secret is unusable: {error}.") from error
+        _log.warning("the secret of inbound.%s is unusable: %s", name, error)
+        raise ReachError("unavailable", "This webhook is not set up; see the log.") from error
     if not (hook and id and signed):
         raise Anonymous("No webhook takes this signature, or its time is over 5 minutes off.")
     key = "inbound-" + hashlib.sha256(f"{name} {id}".encode()).hexdigest()

@@ -17,6 +17,7 @@ class Pending:
     def __init__(self, link: Link, request: Request) -> None:
         request.announce = True
         self.interim: Result | None = None  # its ids, and what it waits for
+        self._ended = link.connection.ended
         self._heard = asyncio.Event()
         self._outcome = asyncio.create_task(link.request(request, None, self._hear))
         self._outcome.add_done_callback(lambda _: self._heard.set())
@@ -32,6 +33,10 @@ class Pending:
         self.interim = interim
         self._heard.set()
 
+    def _was_cut_off(self) -> bool:
+        """The console is stopping, and the work that was admitted goes on without it."""
+        return self._ended.done() and self._outcome.exception() is not None
+
     async def wait(self, seconds: float) -> Result:
         """The outcome, or else the latest interim result, which has `waiting` set."""
         await asyncio.wait([self._outcome], timeout=seconds)
@@ -41,6 +46,6 @@ class Pending:
             except TimeoutError:
                 message = "No gateway has answered. The request may still be carried out."
                 raise ReachError("timeout", message) from None
-        if self._outcome.done() or self.interim is None:
+        if self.interim is None or (self._outcome.done() and not self._was_cut_off()):
             return self._outcome.result()
         return self.interim

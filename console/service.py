@@ -45,6 +45,7 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
         server.lifespan = server.config.lifespan_class(server.config)
         await server.startup([listener])
         stack.push_async_callback(server.shutdown)
+        stack.push_async_callback(hub.close)  # first, so that those who wait are answered
         ready()
         raise await asyncio.shield(hub.ended)
 

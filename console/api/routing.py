@@ -13,7 +13,7 @@ from reachbus.bus import requests
 from reachbus.bus.errors import Code, ReachError
 from reachbus.bus.limits import MAX_OUTBOX_MESSAGE
 from reachbus.console.access import Caller, access_of
-from reachbus.console.exchange import Json, parse_json, read_body
+from reachbus.console.exchange import STATUS, Json, parse_json, read_body
 from reachbus.console.pending import Pending
 
 _MAX_JSON = 3 * MAX_OUTBOX_MESSAGE  # \u escapes make text longer here than on the bus
@@ -34,6 +34,7 @@ class Cause(BaseModel):
 
 class Refusal(BaseModel):
     error: Cause
+    key: str | None = Field(None, description="After `timeout`: repeat with this key to join it.")
 
 
 class Outcome(BaseModel):
@@ -122,9 +123,9 @@ async def perform(caller: Caller, request: requests.Request, wait: float) -> Res
         try:
             result = await pending.wait(wait)
         except ReachError as error:
-            if error.code == "timeout" and request.key:
-                error.message += f" To join it, repeat it with Idempotency-Key: {request.key}"
-            raise
+            if error.code != "timeout" or not request.key:
+                raise
+            return Json({"error": error.failure, "key": request.key}, STATUS["unknown"])
     ids = {"trace_id": result.trace_id, "action_id": result.action_id}
     if result.waiting:
         return Json({"waiting": result.waiting, **ids, "key": request.key}, 202)

@@ -93,12 +93,12 @@ class Broadcast(Message):
 
 
 def _call(mode: Any, body: Call, key: str | None) -> requests.Call:
-    fields = dict(body) | {"args": encode(body.args)}
+    fields: dict[str, Any] = dict(body) | {"args": encode(body.args)}
     return requests.Call(mode=mode, key=own_key(key), **fields)
 
 
 def _send(verb: Any, body: Message, key: str | None) -> requests.Send:
-    fields = dict(body) | {"body": encode(body.body)}
+    fields: dict[str, Any] = dict(body) | {"body": encode(body.body)}
     return requests.Send(verb=verb, key=own_key(key), **fields)
 
 

@@ -82,6 +82,7 @@ def _is_file(value: Any) -> bool:
 
 def _inline(file: dict[str, Any], data: bytes) -> types.ContentBlock:
     kind = mimetypes.guess_type(file["name"])[0] or "application/octet-stream"
+    kind = kind.replace("/x-wav", "/wav")
     encoded = base64.b64encode(data).decode()
     if kind.startswith("image/"):
         return types.ImageContent(type="image", data=encoded, mime_type=kind)

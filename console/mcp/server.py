@@ -89,7 +89,7 @@ async def _call(
     ctx: Context, peer: Peer, params: types.CallToolRequestParams
 ) -> types.CallToolResult:
     tool, args = params.name, encode(params.arguments or {})
-    given = (params.meta or {}).get(_KEY)
+    given: Any = (params.meta or {}).get(_KEY)
     for what, text in (("The tool's name", tool), (_KEY, "-" if given is None else given)):
         if not (isinstance(text, str) and 0 < len(text) <= 256):
             raise ReachError("invalid", f"{what} is text of 1 to 256 characters.")
@@ -116,7 +116,8 @@ async def _follow(ctx: Context, peer: Peer, call: Call) -> Result:
     with Pending(peer.link, call) as pending:
         for step in itertools.count(1):
             result = await pending.wait(max(min(pause, ends - time.monotonic()), 0))
-            if not result.waiting or time.monotonic() >= ends or peer.is_gone():
+            apart = peer.is_gone() or peer.link.connection.ended.done()
+            if not result.waiting or time.monotonic() >= ends or apart:
                 break
             await ctx.session.report_progress(step, message=f"Waiting for {result.waiting}.")
             pause = min(pause * 2, _PROGRESS_SECONDS)

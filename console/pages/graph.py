@@ -49,7 +49,7 @@ class Graph:
         self._count(traffic)
         ranked = sorted(self.edges.items(), key=lambda item: (not item[1].cut, -item[1].total))
         self.left_out = max(len(ranked) - _MAX_EDGES, 0)
-        self.edges = dict(sorted(ranked[:_MAX_EDGES], key=lambda item: item[0]))
+        self.edges = dict(sorted(ranked[:_MAX_EDGES], key=lambda item: (item[1].cut, item[0])))
         self.nodes = {key: Node(*key, note=key[0]) for ends in self.edges for key in ends}
         idle = [key for a in agents if (key := ("agent", a["name"])) not in self.nodes]
         for agent in agents:

@@ -39,7 +39,7 @@ def test_image_content():
 
 
 def test_audio_content():
-    return Audio(data=b"RIFF", format="mpeg")
+    return Audio(data=b"RIFF", format="wav")
 
 
 def test_embedded_resource():

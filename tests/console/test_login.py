@@ -1,15 +1,20 @@
 import asyncio
+import contextlib
 import re
+import signal
 import subprocess
 
 import httpx
 import pytest
 
 from reachbus.agents.testing.stack import REACH, end
+from support import channels_clicks as clicks
 from support.console import Console
 from support.oidc import Provider
+from support.stack import eventually, free_port
 from support.target import Target, awaiting_approval, command
 
+NO_MCP = "import sys; sys.modules['mcp'] = None"
 PAGES = "/ /traces /search /approvals /contests /tasks /schedules /deliveries /tools /dead-letters"
 
 
@@ -67,11 +72,13 @@ def provider():
 
 
 @pytest.fixture(scope="module")
-def office(provider):
-    """An installation whose configuration these tests may change."""
+def office(provider, tmp_path_factory):
+    """An installation without the `mcp` extra, whose configuration these tests may change."""
     oidc = {"issuer": provider.issuer, "client_id": "reach", "client_secret": "${SECRET}"}
     users = {"ann": {"login": "ann@example.com", "tools": ["*"]}, "bob": {}}
-    with Console({"users": users, "console": {"oidc": oidc}}, env={"SECRET": "hush"}) as stack:
+    (hook := tmp_path_factory.mktemp("no-mcp") / "sitecustomize.py").write_text(NO_MCP)
+    env = {"SECRET": "hush", "PYTHONPATH": str(hook.parent)}
+    with Console({"users": users, "console": {"oidc": oidc}}, env=env) as stack:
         yield stack
 
 
@@ -145,6 +152,44 @@ async def test_the_public_url_is_in_links_cards_and_callbacks(office):
         cookies = (await client.get(link.removeprefix(url))).headers.get_list("set-cookie")
     assert re.fullmatch(r"__Host-.*HttpOnly.*SameSite=lax; Secure", cookies[-1])
     office.apply(config)
+
+
+async def test_a_click_on_a_card_comes_through(office):
+    config = office.config
+    slack = {"url": f"http://127.0.0.1:{free_port()}/", "signing_secret": "hush"}
+    users = config["users"] | {"bob": {"accounts": {"ops": "U1"}}}
+    office.apply(config | {"users": users, "channels": {"ops": {"slack": slack}}})
+    async with office.connect("ann") as ann, office.http() as client:
+        asking = asyncio.create_task(ann.confirm("Click?", approvers=["bob"]))
+        id = (await awaiting_approval(office, summary="Click?"))["id"]
+        for secret, status in (("wrong", 401), ("hush", 200)):
+            headers, body = clicks.slack({"action_id": "approve", "value": id}, "U1", secret)
+            sent = await client.post("/callbacks/channels/ops", headers=headers, content=body)
+            assert sent.status_code == status
+        assert await asking is True
+    office.apply(config)
+
+
+async def test_a_missing_extra_is_named(office):
+    async with office.http(await office.token("ann")) as client:
+        assert "reachbus[mcp]" in (await client.post("/mcp", json={})).text
+
+
+async def test_a_caller_who_waits_through_a_restart_gets_the_key_to_come_back_with(office):
+    question = {"question": "Restart?", "approvers": ["bob"]}
+    asking = asyncio.create_task(office.api("ann", "POST", "/confirm", question))
+    waiting = await awaiting_approval(office, summary="Restart?")
+    await office.api("ann", "GET", "/me")  # by its answer, the console has heard of the question
+    office.kill("console", signal.SIGTERM)
+    first = await asking
+    assert first.status_code == 202
+    await command(office, "approve", by="bob", id=waiting["id"])
+
+    async def again():
+        with contextlib.suppress(httpx.TransportError):
+            return await office.api("ann", "POST", "/confirm", question, key=first.json()["key"])
+
+    assert (await eventually(again)).json()["result"] is True
 
 
 async def test_readiness_follows_the_gateway(office):
