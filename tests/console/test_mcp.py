@@ -85,6 +85,26 @@ async def test_a_call_sent_again_after_a_broken_stream_joins_the_first(
     assert target.args("order.create") == [args]
 
 
+async def test_an_answer_to_a_cancelled_request_does_not_count(stack, target):
+    """Older clients that time out say so in another request, and leave the stream open."""
+    target.answer("order.create", held := Held({"id": 1}), {"id": 2})
+    async with stack.http(await stack.token("alice")) as client:
+        client.headers["Accept"] = "application/json, text/event-stream"
+
+        async def post(method, params, **id):
+            message = {"jsonrpc": "2.0", "method": method, "params": params, **id}
+            return await client.post("/mcp", json=message)
+
+        call = {"name": "order.create", "arguments": {"sku": "impatient"}}
+        first = asyncio.create_task(post("tools/call", call, id=1))
+        await target.reached("order.create")
+        await post("notifications/cancelled", {"requestId": 1})
+        held.release()
+        await first
+        assert "reach/joined" in (await post("tools/call", call, id=2)).text
+    assert len(target.args("order.create")) == 1
+
+
 async def has_succeeded(stack, words):
     events = (await command(stack, "search", text=words))["events"]
     return any(event["type"] == "action.succeeded" for event in events)
