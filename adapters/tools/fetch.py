@@ -1,9 +1,7 @@
 """Reads a page whose address the agent chooses, on the hosts that the tool allows."""
 
 import asyncio
-import re
 from contextlib import suppress
-from html.parser import HTMLParser
 from typing import Any
 
 from multidict import CIMultiDict
@@ -18,12 +16,10 @@ from reachbus.adapters.tools.fields import HeaderValue, Size
 from reachbus.adapters.tools.hosts import Host, Hosts, Network
 from reachbus.adapters.tools.http.exchange import MAX_REDIRECTS, Courier, Reply
 from reachbus.adapters.tools.http.request import Request
+from reachbus.adapters.tools.page_text import PageText
 from reachbus.config.units import Section
 
 _MOST_TEXT = 200_000  # characters; with the links, a result stays below the limit of a message
-_MOST_LINKS = 200
-_UNSEEN = frozenset({"script", "style", "template", "noscript", "svg"})
-_INLINE = frozenset({"a", "abbr", "b", "code", "em", "i", "small", "span", "strong", "sub", "sup"})
 
 
 class FetchSettings(Section):
@@ -69,7 +65,7 @@ class FetchTool(Adapter[FetchSettings]):
             return result | await self._courier.save(reply, attempt)
         if "html" not in kind:
             return result | _cut(reply.text())
-        page = await asyncio.to_thread(_Page, reply)
+        page = await asyncio.to_thread(PageText, reply.text(), reply.url)
         if page.title.lower() in TITLES:
             raise Refused(CHALLENGE)
         return result | {"title": page.title[:1000], **_cut(page.text), "links": page.links}
@@ -90,43 +86,3 @@ class FetchTool(Adapter[FetchSettings]):
 
 def _cut(text: str) -> dict[str, Any]:
     return {"text": text[:_MOST_TEXT], "complete": len(text) <= _MOST_TEXT}
-
-
-class _Page(HTMLParser):
-    """What a reader would see, one block a line."""
-
-    def __init__(self, reply: Reply) -> None:
-        super().__init__()
-        self.title = ""
-        self.links: list[str] = []
-        self._url = reply.url
-        self._parts: list[str] = []
-        self._inside: str | None = None
-        self.feed(reply.text() + "<p>")  # not close(), which is quadratic on unfinished tags
-        lines = (
-            " ".join(line.split()).removeprefix("| ") for line in "".join(self._parts).split("\n")
-        )
-        self.text = "\n".join(filter(None, lines))
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if not self._inside and (tag in _UNSEEN or tag == "title"):
-            self._inside = tag
-        elif tag not in _INLINE:
-            self._parts.append(" | " if tag in ("td", "th") else "\n")
-        elif (href := dict(attrs).get("href")) and len(self.links) < _MOST_LINKS:
-            with suppress(ValueError):
-                link = str(self._url.join(URL(href)))
-                if link.startswith("http") and len(link) < 1000 and link not in self.links:
-                    self.links.append(link)
-
-    def handle_endtag(self, tag: str) -> None:
-        if tag == self._inside:
-            self._inside = None
-        elif tag not in _INLINE and tag not in ("td", "th"):
-            self._parts.append("\n")
-
-    def handle_data(self, data: str) -> None:
-        if self._inside == "title":
-            self.title = self.title or data.strip()
-        elif not self._inside:
-            self._parts.append(re.sub(r"\s+", " ", data))

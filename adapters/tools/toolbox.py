@@ -4,23 +4,17 @@ import asyncio
 import time
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from typing import Any
-
-import jmespath
-from pydantic import BaseModel, ValidationError
 
 from reachbus.adapters.faults import Fault
 from reachbus.adapters.outbound import Outbound
 from reachbus.adapters.tools.adapter import Adapter, Setup
 from reachbus.adapters.tools.bound import BoundTool
-from reachbus.adapters.tools.schema import compile_schema
+from reachbus.adapters.tools.definitions import adapter_class, check_tool, kinds
 from reachbus.adapters.tools.secrets import Secrets, referred_to
 from reachbus.bus.errors import ReachError
 from reachbus.config.model import Config
-from reachbus.config.site import VARIABLE, MissingVariable, Site, resolve
+from reachbus.config.site import MissingVariable, Site, resolve
 from reachbus.config.tools import Tool
 
 __all__ = ["BoundTool", "Toolbox", "check_tool", "kinds"]
@@ -28,70 +22,6 @@ __all__ = ["BoundTool", "Toolbox", "check_tool", "kinds"]
 _AFTER_FAILURE = 1.0  # how long the reason why a tool could not be built is taken as still true
 _GRACE = 5.0  # a replaced tool still serves callers that had already taken hold of it
 _DESCRIBE_WAIT = 8.0
-
-
-@cache
-def _entry_points() -> dict[str, EntryPoint]:
-    return {point.name: point for point in entry_points(group="reachbus.tools")}
-
-
-def kinds() -> list[str]:
-    return sorted(_entry_points())
-
-
-@cache
-def _load(kind: str) -> type[Adapter[Any]]:
-    loaded: type[Adapter[Any]] = _entry_points()[kind].load()
-    return loaded
-
-
-def _adapter_class(name: str, tool: Tool) -> type[Adapter[Any]]:
-    keys = list(tool.model_extra or ())
-    for key in keys:
-        if key not in _entry_points():
-            close = get_close_matches(key, [*kinds(), *Tool.model_fields], 1)
-            advice = f"did you mean `{close[0]}`?" if close else f"kinds are {', '.join(kinds())}"
-            raise ValueError(f"`{key}` is neither a field nor a kind of tool; {advice}")
-    if not keys:
-        raise ValueError(f"{name} needs one of these sections: {', '.join(kinds())}")
-    if len(keys) > 1:
-        raise ValueError(f"{name} has both `{keys[0]}` and `{keys[1]}`; a tool is of one kind")
-    return _load(keys[0])
-
-
-def check_tool(name: str, tool: Tool, variables: Mapping[str, str] | None) -> None:
-    """Raise ValidationError (relative to the kind's section) or ValueError for a mistake.
-
-    Without `variables`, text that refers to one is taken on trust.
-    """
-    model = _adapter_class(name, tool).Settings
-    if variables is None:
-        _check_unresolved(model, tool.settings)
-    else:
-        model.model_validate(resolve(tool.settings, variables))
-    if tool.parameters is not None:
-        compile_schema(tool.parameters)
-    if tool.pick is not None:
-        try:
-            jmespath.compile(tool.pick)
-        except ValueError as error:
-            raise ValueError(f"`pick` is not a JMESPath expression: {error}") from None
-
-
-def _check_unresolved(model: type[BaseModel], section: Any) -> None:
-    try:
-        model.model_validate(section)
-    except ValidationError as error:
-        certain: list[Any] = [
-            problem
-            for problem in error.errors()
-            if problem["type"] == "extra_forbidden"
-            or not (isinstance(problem["input"], str) and VARIABLE.search(problem["input"]))
-        ]
-        if certain:
-            raise ValidationError.from_exception_data(
-                error.title, certain, hide_input=True
-            ) from None
 
 
 class Toolbox:
@@ -146,7 +76,7 @@ class Toolbox:
     async def _build(self, name: str, spec: Tool) -> None:
         secrets, setup = Secrets(), None
         try:
-            kind = _adapter_class(name, spec)
+            kind = adapter_class(name, spec)
             if name in self._failed:  # perhaps for want of a variable that has been set since
                 self._variables = self._site.variables()
             resolved = resolve(spec.settings, self._variables)
@@ -189,7 +119,7 @@ class Toolbox:
         parameters, entry = spec.parameters, {"name": name, "description": spec.description}
         try:
             # A kind with nothing to learn from its target need not be built to be listed.
-            if parameters is None or _adapter_class(name, spec).open is not Adapter.open:
+            if parameters is None or adapter_class(name, spec).open is not Adapter.open:
                 tool = await asyncio.wait_for(self._probe(name), _DESCRIBE_WAIT)
                 entry["description"], parameters = tool.description, tool.parameters
                 if parameters is None and (needs := list(tool.adapter.needs)):

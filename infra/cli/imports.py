@@ -87,9 +87,10 @@ def accept(
     """Show how a held MCP tool has changed, and accept its new definition."""
     from difflib import unified_diff
 
+    from reachbus.adapters.tools.mcp.acceptance import Acceptance
     from reachbus.adapters.tools.mcp.catalogue import offered
     from reachbus.adapters.tools.mcp.server import digest
-    from reachbus.adapters.tools.mcp.tool import Acceptance, upstream_name
+    from reachbus.adapters.tools.mcp.tool import upstream_name
     from reachbus.config.loader import ConfigFile
 
     site = _site(config)

@@ -25,6 +25,10 @@ def build(changed=False):
             return dict(ctx.request_context.meta)
         if do == "fail":
             raise ToolError("out of stock")
+        if do == "note":
+            with Path("notes").open("a") as notes:
+                notes.write(".")
+            return {"notes": Path("notes").stat().st_size}
         if do == "crash":
             os._exit(1)
         if do == "sing":

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -208,3 +209,27 @@ async def test_a_form_without_confirm_and_a_login_that_fails(bench):
         await bench.call(tool)
     with pytest.raises(Refused, match="no login for clerk"):
         await bench.call(tool, agent="clerk")
+
+
+async def test_one_call_leaves_nothing_for_the_next(bench):
+    (bench.folder / "pages.py").write_text("""
+import subprocess
+
+async def look(page):
+    await page.context.new_page()
+    left = await page.evaluate("[document.cookie, localStorage.length]")
+    await page.evaluate("document.cookie = 'a=1'; localStorage.a = 1")
+    contexts = len(page.context.browser.contexts)
+    return [left, contexts, subprocess.check_output("mktemp", text=True).strip()]
+""")
+
+    async def site(request):
+        return web.Response(text="<p>Hello", content_type="text/html")
+
+    browser = {"url": await bench.serve(site), "function": "pages.py:look"}
+    tool, browsers = await bench.tool(browser=browser, timeout=90), []
+    for _ in range(2):
+        left, contexts, temporary = await bench.call(tool)
+        assert (left, contexts, Path(temporary).exists()) == (["", 0], 1, False)
+        browsers += own_browsers()
+    assert browsers[0] == browsers[1]

@@ -1,3 +1,4 @@
+import asyncio
 import sys
 
 import pytest
@@ -87,3 +88,11 @@ async def test_without_a_working_sandbox_nothing_runs(bench, monkeypatch):
     broken.chmod(0o755)
     with pytest.raises(Refused, match="nothing ran: no namespaces"):
         await shell(bench, "true")
+
+
+async def test_only_so_many_sandboxes_run_at_once(bench):
+    script = "date +%s%N; sleep 0.1; date +%s%N"
+    tool = await bench.tool(command={"run": ["sh", "-c", script], "workers": 1})
+    runs = await asyncio.gather(*(bench.call(tool) for _ in range(3)))
+    times = [time for pair in sorted(run["stdout"].split() for run in runs) for time in pair]
+    assert times == sorted(times)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from reachbus.adapters.tools import toolbox
+from reachbus.adapters.tools import definitions
 from reachbus.config.document import Document
 from support.tools import echo
 
@@ -20,7 +20,7 @@ async def test_a_kind_of_your_own(bench, monkeypatch):
     (info / "METADATA").write_text("Name: printer\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[reachbus.tools]\nprinter = printer:PrinterTool\n")
     monkeypatch.syspath_prepend(bench.folder)
-    monkeypatch.setattr(toolbox, "_entry_points", toolbox._entry_points.__wrapped__)
+    monkeypatch.setattr(definitions, "_entry_points", definitions._entry_points.__wrapped__)
     tool = await bench.tool(printer={"url": await bench.serve(echo)})
     assert (await bench.call(tool, {"copies": 2}))["body"] == '{"copies":2}'
 

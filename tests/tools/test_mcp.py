@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from starlette.responses import Response
 
 from reachbus.adapters.faults import NotSent, Refused, Uncertain
 from reachbus.bus.errors import ReachError
@@ -112,3 +114,64 @@ async def test_the_chain_is_passed_on_and_errors_can_be_declared_clean(bench):
         assert (meta["Reach-Chain"], meta["traceparent"][3:35]) == ("analyst,buyer", "ab" * 16)
         with pytest.raises(Refused, match="out of stock"):
             await bench.call(tool, {"do": "fail"})
+
+
+class Front:
+    """Stands before the MCP server, notes each call, and can answer one in its place."""
+
+    def __init__(self):
+        self.app, self.calls, self.instead = mcp_server.build().streamable_http_app(), [], None
+
+    async def __call__(self, scope, receive, send):
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers = dict(scope["headers"])
+        if headers.get(b"authorization") == b"Bearer revoked":
+            return await Response(status_code=401)(scope, receive, send)
+        if headers.get(b"mcp-method") == b"tools/call":
+            self.calls.append(headers.get(b"authorization"))
+            if self.instead:
+                return await self.instead(scope, receive, send)
+        return await self.app(scope, receive, send)
+
+
+async def test_no_proxy_is_used_no_redirect_leaves_the_host_and_no_call_is_repeated(
+    bench, monkeypatch
+):
+    arrivals = []
+
+    async def elsewhere(request):
+        arrivals.append(request)
+        return web.Response(status=404)
+
+    other = await bench.serve(elsewhere)
+    for name in ("http_proxy", "all_proxy"):
+        monkeypatch.setenv(name, other)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    async with serving(front := Front()) as url:
+        tool = await bench.tool(mcp={"url": f"{url}/mcp", "tool": "act"})
+        assert await bench.call(tool, {"do": "meta"})
+        for status in (307, 302, 503):
+            front.instead = Response(status_code=status, headers={"Location": other})
+            with pytest.raises(Uncertain):
+                await bench.call(tool, {"do": "meta"})
+    assert (arrivals, len(front.calls)) == ([], 4)
+
+
+async def test_credentials_can_differ_by_agent(bench):
+    keys = {"a": "key-for-a", "b": "key-for-b", "c": "revoked"}
+    own = {agent: {"Authorization": f"Bearer {key}"} for agent, key in keys.items()}
+    async with serving(front := Front()) as url:
+        settings = {"url": f"{url}/mcp", "tool": "add", "headers_for": own}
+        tool = await bench.tool(mcp=settings)
+        with pytest.raises(NotSent):
+            await bench.call(tool, SUM, agent="c")
+        for agent in "bab":
+            assert await bench.call(tool, SUM, agent=agent) == {"sum": 3}
+        with pytest.raises(Refused, match="no credentials for d"):
+            await bench.call(tool, SUM, agent="d")
+        assert tool.adapter.setup.secrets.text("key-for-b") == "[secret]"
+        tool = await bench.tool(mcp=settings | {"headers": {"Authorization": "Bearer for-all"}})
+        await bench.call(tool, SUM, agent="d")
+    assert [key[-1:] for key in front.calls] == [b"b", b"a", b"b", b"l"]

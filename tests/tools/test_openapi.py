@@ -195,3 +195,8 @@ async def test_every_public_document_imports_and_loads(bench):
         load(bench, result)
         for name in result.tools:
             await bench.toolbox.get(name)
+
+
+def test_a_mistake_in_json_is_explained_as_json():
+    with pytest.raises(ValueError, match="line 2, column 3: this is not JSON"):
+        import_openapi(b'{\n  // ours\n  "openapi": "3.1.0"\n}', Options())

@@ -9,7 +9,7 @@ from reachbus.bus.errors import ReachError
 from support.tools import eventually
 
 SOURCE = '''
-import datetime, os, tempfile, time
+import datetime, os, subprocess, tempfile, time
 from pathlib import Path
 from pydantic import BaseModel, Field
 from reachbus.adapters.tools.python import Refused, Throttled, ToolContext
@@ -31,6 +31,8 @@ def act(do: str, ctx: ToolContext):
         case "raise": raise KeyError("boom")
         case "crash": os._exit(1)
         case "hang": time.sleep(600)
+        case "child": return subprocess.check_output("mktemp", text=True).strip()
+        case "name": return ctx.save_file(os.environ["OWN"] + ".txt", b"")
         case "odd": return object()
         case "who": return [os.getpid(), ctx.chain, dict(os.environ), tempfile.mkstemp()[1]]
     return ctx.save_file("loud.txt", ctx.read_file(do).data.upper())
@@ -81,6 +83,8 @@ async def test_a_function_runs_elsewhere_with_only_its_own_secrets(bench, monkey
     loud = await bench.call(tool, {"do": await bench.files.put("in.txt", b"quiet")})
     assert bench.files.files[loud].data == b"QUIET"
     assert not Path(temporary).exists()
+    assert not Path(await bench.call(tool, {"do": "child"})).exists()
+    assert bench.files.files[await bench.call(tool, {"do": "name"})].name == "[secret].txt"
     await bench.toolbox.close()
     assert await gone(pid)
 

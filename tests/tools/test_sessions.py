@@ -165,3 +165,28 @@ async def test_fixed_credentials_can_differ_by_agent(bench):
     assert base64.b64decode(seen[2].headers["Authorization"][6:]) == b"carol:key-for-c"
     with pytest.raises(Refused, match="no credentials for d"):
         await bench.call(tool, agent="d")
+
+
+async def test_a_saved_refresh_token_is_hidden_when_the_server_echoes_it(bench):
+    async def server(request):
+        given = (await request.post()).get("refresh_token")
+        if given == "rotated-refresh-token":
+            return web.Response(status=400, text=f"Invalid refresh token: {given}")
+        return web.json_response({"access_token": "a", "refresh_token": "rotated-refresh-token"})
+
+    url = await bench.serve(server)
+    spec = ordering(url, oauth(url, refresh_token="refresh-0"))
+    await bench.call(await bench.tool(**spec))
+    async with Bench(bench.folder) as restarted:
+        with pytest.raises(NotSent, match=r"Invalid refresh token: \[secret\]"):
+            await restarted.call(await restarted.tool(**spec))
+
+
+async def test_a_key_in_the_logins_own_headers_is_hidden(bench):
+    async def server(request):
+        return web.Response(status=403, text=f"Unknown key {request.headers['X-App-Key']}")
+
+    url = await bench.serve(server)
+    login = {"url": url, "headers": {"X-App-Key": "written-out-key"}}
+    with pytest.raises(NotSent, match=r"Unknown key \[secret\]"):
+        await bench.call(await bench.tool(**ordering(url, {"token": login})))

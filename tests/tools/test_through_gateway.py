@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -13,7 +15,7 @@ from reachbus.adapters.tools.openapi import Options, import_openapi
 from reachbus.adapters.tools.toolbox import kinds
 from reachbus.agents import Agent, ReachError
 from support import blog, mcp_server
-from support.stack import Stack, eventually
+from support.stack import Stack, alive, eventually
 from support.tools import Bench, serving
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -61,12 +63,16 @@ def cases(url):
 class Site:
     def __init__(self):
         self.logins, self.steps, self.keys, self.token = 0, [], [], None
+        self.chat = []
 
     async def __call__(self, request):
         if request.path == "/token":
             self.logins += 1
             self.token = f"token-number-{self.logins}"
             return web.json_response({"access_token": self.token})
+        if request.path == "/chat":
+            self.chat.append((await request.json())["text"]["content"])
+            return web.json_response({"errcode": 0})
         if request.path == "/step":
             if request.headers["Authorization"] != f"Bearer {self.token}":
                 return web.Response(status=401)
@@ -99,13 +105,21 @@ async def stack(tmp_path_factory):
                     "idempotency_header": "Idempotency-Key",
                 }
             },
+            "guarded": tools["mcp"]
+            | {"pick": "notes", "approval": {"approvers": ["bob"], "channel": "chat"}},
+            "pid": tools["mcp"] | {"pick": "pid"},
             "hang": {"python": "tools.py:hang"},
             "export": {"files": "export"},
             "dead": {"mcp": {"command": ["false"]}},
         }
         config = {
             "users": {"alice": {"tools": ["*"], "send": ["*"]}, "bob": {}},
-            "agents": {"clerk": {"subscribes": ["work"], "tools": ["*"]}},
+            "agents": {
+                "clerk": {"subscribes": ["work"], "tools": ["*"]},
+                "first": {"subscribes": ["one"], "send": ["two"]},
+                "second": {"subscribes": ["two"], "send": ["work"]},
+            },
+            "channels": {"chat": {"wecom": {"url": f"{url}/chat"}}},
             "tools": tools,
         }
         with Stack(config, files={"tools.py": SOURCE}, env={"KEY": SECRET}) as running:
@@ -150,6 +164,48 @@ async def test_a_dead_server_is_listed_as_unavailable_among_the_others(stack):
         <= {"dead", "command"}
     )
     assert all(tool["parameters"]["required"] for tool in listed if tool["name"] in kinds())
+
+
+async def test_an_mcp_tool_at_the_end_of_a_relay_waits_for_approval(stack):
+    first, second, clerk = Agent(), Agent(), Agent()
+
+    @first.on("one")
+    async def one(ctx, body):
+        return await ctx.relay("two", body)
+
+    @second.on("two")
+    async def two(ctx, body):
+        return await ctx.relay("work", body)
+
+    @clerk.on("work")
+    async def work(ctx, body):
+        return await ctx.call("guarded", body)
+
+    async with (
+        stack.serve("first", first),
+        stack.serve("second", second),
+        stack.serve("clerk", clerk),
+        stack.connect("alice") as alice,
+        stack.connect("bob") as bob,
+    ):
+        asking = asyncio.ensure_future(alice.ask("one", {"do": "note"}))
+        (card,) = await eventually(lambda: stack.target.chat)
+        assert "alice → first → second → clerk → guarded" in card and '"do": "note"' in card
+        assert not (stack.folder / "notes").exists()
+        (waiting,) = await bob.command("approvals")
+        await bob.command("approve", id=waiting["id"])
+        assert await asking == 1
+    assert (stack.folder / "notes").read_text() == "."
+
+
+async def test_an_mcp_server_that_is_killed_comes_back_by_itself(stack):
+    async with stack.connect("alice") as alice:
+        os.kill(pid := await alice.call("pid", {"do": "tell"}), signal.SIGKILL)
+        await eventually(lambda: not alive(pid))
+        assert await alice.call("pid", {"do": "tell"}) != pid
+        with pytest.raises(ReachError, match="unknown"):
+            await alice.call("pid", {"do": "crash"})
+        assert await alice.call("pid", {"do": "tell"})
 
 
 async def test_imported_operations_take_nested_data_equal_names_and_arrays(stack):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from reachbus.adapters.tools.browser.settings import BrowserSettings
 from reachbus.adapters.tools.browser.visit import Job, Visit
 from reachbus.adapters.tools.hosts import Hosts
 from reachbus.adapters.tools.python import ToolContext
+from reachbus.adapters.tools.python.worker import temporary_files_in
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _MACOS = "/Applications/Chromium.app/Contents/MacOS:/Applications/Google Chrome.app/Contents/MacOS"
@@ -36,6 +38,7 @@ class _Chromium:
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
         self._proxy = ""
+        self._scratch = tempfile.gettempdir()  # the worker's own: the browser outlives a call
 
     async def context(self, job: Job) -> Any:
         """A browser that died since the last call shows only now, and is replaced."""
@@ -53,7 +56,8 @@ class _Chromium:
         if self._playwright:
             with suppress(Exception):
                 await asyncio.wait_for(self._playwright.stop(), 5)
-        self._playwright = await async_playwright().start()
+        with temporary_files_in(self._scratch):
+            self._playwright = await async_playwright().start()
         self._proxy = self._proxy or await self.gate.start()
         self._browser = await self._playwright.chromium.launch(
             executable_path=settings.executable or _find_chromium(),

@@ -13,17 +13,15 @@ from yarl import URL
 
 from reachbus.adapters.faults import Fault, NotSent, Refused, Throttled, Uncertain
 from reachbus.adapters.tools import challenges
+from reachbus.adapters.tools.browser.extraction import extract
 from reachbus.adapters.tools.browser.gate import Gate
-from reachbus.adapters.tools.browser.settings import BrowserSettings, Confirm, Extract, Step
+from reachbus.adapters.tools.browser.settings import BrowserSettings, Confirm, Step
 from reachbus.adapters.tools.python import ToolContext
-from reachbus.adapters.tools.python.worker import load
+from reachbus.adapters.tools.python.function import load
 from reachbus.config.expressions import holds
 
 _SAFE = ("GET", "HEAD", "OPTIONS")
 _LITTLE_TEXT = 1500  # a page with a captcha and no more text than this is a challenge page
-_CELLS = """table => [...table.rows].map(row => ({
-    head: [...row.cells].every(cell => cell.tagName === 'TH'),
-    cells: [...row.cells].map(c => [c.innerText.trim(), c.colSpan, c.rowSpan])}))"""
 
 
 class Job(BaseModel):
@@ -125,7 +123,7 @@ class Visit:
         self._succeeded = bool(settings.confirm)
         for name, what in settings.extract.items():
             self._doing = f"extracting {name}"
-            result[name] = await self._extract(what)
+            result[name] = await extract(self._page, what)
         if self._files:
             result["files"] = self._files
         if settings.function and len(result) == 1:
@@ -222,14 +220,6 @@ class Visit:
             raise _Verdict(f"the site answered {said}")
         return body
 
-    async def _extract(self, what: Extract) -> Any:
-        found = self._page.locator(what.text or what.texts or what.table or "")
-        if what.texts:
-            return [text.strip() for text in await found.all_inner_texts()]
-        if what.text:
-            return (await found.first.inner_text()).strip()
-        return _records(await found.first.evaluate(_CELLS))
-
     async def _text(self) -> str:
         return str(await self._page.evaluate("document.body?.innerText ?? ''"))
 
@@ -288,24 +278,3 @@ class Visit:
             picture = await page.screenshot(mask=masks, timeout=8000)
             return self._tool.save_file("screenshot.png", picture)
         return None
-
-
-def _records(rows: list[dict[str, Any]]) -> list[Any]:
-    """Objects by the table's heading, or lists if it has none. A merged cell counts for each."""
-    grid: list[dict[int, str]] = [{} for _ in rows]
-    for y, row in enumerate(rows):
-        x = 0
-        for text, width, height in row["cells"]:
-            while x in grid[y]:
-                x += 1
-            for line in grid[y : y + height if height else None]:
-                line.update(dict.fromkeys(range(x, x + width), text))
-    lines = [[line.get(x, "") for x in range(max(line, default=-1) + 1)] for line in grid]
-    heads = next((y for y, row in enumerate(rows) if not row["head"]), len(rows))
-    if not heads:
-        return lines
-    names: list[str] = []
-    for x in range(max(map(len, lines))):
-        name = " ".join(dict.fromkeys(filter(None, (line.get(x) for line in grid[:heads]))))
-        names.append(name if name and name not in names else f"{name} {x + 1}".strip())
-    return [dict(zip(names, line, strict=False)) for line in lines[heads:]]

@@ -1,5 +1,6 @@
 """The `command:` section, and how arguments become a command line without meeting a shell."""
 
+import asyncio
 import re
 from itertools import pairwise
 from pathlib import Path
@@ -38,6 +39,7 @@ class CommandSettings(Section):
     memory: Size = ByteSize(512 << 20)
     disk: Size = ByteSize(128 << 20)
     processes: int = Field(64, ge=1)
+    workers: int = Field(8, ge=1, le=256)  # sandboxes at a time, each with its own limits
     max_output: Size = ByteSize(256 << 10)
     output: Literal["text", "json"] = "text"
     ok: list[int] = [0]  # exit statuses
@@ -67,8 +69,9 @@ class CommandTool(Adapter[CommandSettings]):
         self.idempotent = not settings.network  # nothing else leads out of the sandbox
         named = (name for text in (*settings.run, settings.stdin) for name in slots(text))
         self.needs = tuple(dict.fromkeys([*named, *settings.files]))
+        self._slots = asyncio.Semaphore(settings.workers)
         self._sandbox = Sandbox(
-            **settings.model_dump(exclude={"run", "stdin", "files", "output", "ok"}),
+            **settings.model_dump(exclude={"run", "stdin", "files", "output", "ok", "workers"}),
             project=setup.site.folder.resolve(),
             timeout=setup.timeout,
         )
@@ -105,6 +108,10 @@ class CommandTool(Adapter[CommandSettings]):
 
     async def act(self, args: Args, attempt: Attempt, session: None) -> Any:
         self.check(args)
+        async with self._slots:
+            return await self._run(args, attempt)
+
+    async def _run(self, args: Args, attempt: Attempt) -> Any:
         settings, secrets = self.settings, self.setup.secrets
         inputs: dict[str, bytes] = {}
         for name in settings.files:

@@ -6,9 +6,7 @@ import hashlib
 import math
 import time
 from base64 import b64encode
-from dataclasses import dataclass, field
 from html.parser import HTMLParser
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
@@ -21,76 +19,14 @@ from yarl import URL
 from reachbus.adapters.faults import Refused
 from reachbus.adapters.tools.adapter import Session, Setup
 from reachbus.adapters.tools.fields import CONTROL
-from reachbus.adapters.tools.http import styles
+from reachbus.adapters.tools.http.credentials import Credentials
 from reachbus.adapters.tools.http.exchange import MAX_REDIRECTS, Courier, Reply
-from reachbus.adapters.tools.http.request import Request, add_header, with_query
+from reachbus.adapters.tools.http.request import Request
 from reachbus.adapters.tools.http.settings import Auth, CookieLogin, Login, OAuth2, TokenLogin
 from reachbus.adapters.tools.saved import save_privately
-from reachbus.config.expressions import ExpressionError, holds
+from reachbus.adapters.tools.secrets import header_secrets
 
 _LIMIT = 2 << 20
-
-
-@dataclass(slots=True)
-class Credentials:
-    auth: Auth
-    headers: dict[str, str] = field(default_factory=dict)
-    query: dict[str, str] = field(default_factory=dict)
-    jar: aiohttp.CookieJar | None = None
-
-    def sign(self, request: Request) -> Request:
-        url, headers = request.url, request.headers.copy()
-        for name, value in self.headers.items():
-            if name == "Cookie":
-                add_header(headers, name, value)
-            else:
-                headers[name] = value
-        if self.jar is not None and self.auth.cookie:
-            cookies = self.jar.filter_cookies(url)
-            for name, morsel in cookies.items():
-                add_header(headers, "Cookie", f"{name}={morsel.coded_value}")
-            for header, name in self.auth.cookie.csrf.items():
-                if name in cookies:
-                    headers[header] = cookies[name].value
-        if missing := [
-            f"{styles.escaped(name)}={styles.escaped(value)}"
-            for name, value in self.query.items()
-            if name not in url.query
-        ]:
-            url = URL(with_query(str(url), missing), encoded=True)
-        return Request(request.method, url, headers, request.data)
-
-    def remember(self, reply: Reply) -> list[str]:
-        """Keep the cookies that a reply sets. Returns those that look like secrets."""
-        if self.jar is None:
-            return []
-        self.jar.update_cookies(reply.response.cookies, reply.url)
-        return [morsel.value for morsel in self.jar if len(morsel.value) >= 16]
-
-    @property
-    def renewable(self) -> bool:
-        return bool(self.auth.oauth2 or self.auth.token or self.auth.cookie)
-
-    def are_refused(self, reply: Reply) -> bool:
-        """Whether the reply says that the session is no longer good."""
-        auth = self.auth
-        if reply.status == 401:
-            return True
-        if reply.status == 403 and "invalid_token" in reply.response.headers.get(
-            "WWW-Authenticate", ""
-        ):
-            return True
-        if where := reply.location():
-            pages = (auth.login_page, auth.cookie and (auth.cookie.page or auth.cookie.url))
-            if where.path.rstrip("/") in [URL(page).path.rstrip("/") for page in pages if page]:
-                return True
-        # A server error may come after the effect, whatever it says about the session.
-        if not auth.expired or reply.flaw or reply.status >= 500:
-            return False
-        try:
-            return holds(auth.expired, reply.facts())
-        except ExpressionError:  # most replies lack the field that it asks about
-            return False
 
 
 def secrets_of(auth: Auth) -> list[str]:
@@ -104,6 +40,7 @@ def secrets_of(auth: Auth) -> list[str]:
         found += [
             v for k, v in login.fields.items() if "pass" in k.lower() or "secret" in k.lower()
         ]
+        found += header_secrets(login.headers)
     return [value for value in found if value]
 
 
@@ -122,7 +59,7 @@ async def log_in(auth: Auth, courier: Courier, setup: Setup) -> Session:
     elif basic := auth.basic:
         credentials.headers["Authorization"] = f"Basic {_basic(basic.username, basic.password)}"
     elif auth.oauth2:
-        await _oauth2(auth.oauth2, session, courier, setup.site.state / "sessions")
+        await _oauth2(auth.oauth2, session, courier, setup)
     elif auth.token:
         await _token(auth.token, session, courier)
     elif auth.cookie:
@@ -182,7 +119,7 @@ def _expire(session: Session, lifetime: float | None) -> None:
         session.expires = time.monotonic() + lifetime - min(30, lifetime / 5)
 
 
-async def _oauth2(oauth: OAuth2, session: Session, courier: Courier, folder: Path) -> None:
+async def _oauth2(oauth: OAuth2, session: Session, courier: Courier, setup: Setup) -> None:
     async def ask(**grant: str) -> Any:
         fields, headers = oauth.extra | grant, {"Accept": "application/json"}
         if oauth.scope:
@@ -201,6 +138,7 @@ async def _oauth2(oauth: OAuth2, session: Session, courier: Courier, folder: Pat
     # A server may replace the refresh token at each use. The latest is kept on disk for the next
     # start, and the gateways of one host take turns with it.
     name = hashlib.sha256(f"{oauth.token_url} {oauth.refresh_token}".encode()).hexdigest()[:32]
+    folder = setup.site.state / "sessions"
     folder.mkdir(0o700, parents=True, exist_ok=True)
     with (folder / f"{name}.lock").open("w") as lock:
         async with asyncio.timeout(30):
@@ -208,6 +146,7 @@ async def _oauth2(oauth: OAuth2, session: Session, courier: Courier, folder: Pat
                 await asyncio.sleep(0.05)
         saved = folder / f"{name}.token"
         current = saved.read_text() if saved.exists() else oauth.refresh_token
+        setup.secrets.learn([current])  # servers quote a token that they refuse
         body = await ask(grant_type="refresh_token", refresh_token=current)
         if isinstance(following := body.get("refresh_token"), str) and following != current:
             session.secrets.append(following)

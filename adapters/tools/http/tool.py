@@ -23,7 +23,8 @@ from reachbus.adapters.tools.adapter import (
 )
 from reachbus.adapters.tools.hosts import Hosts
 from reachbus.adapters.tools.http import paging
-from reachbus.adapters.tools.http.auth import Credentials, log_in, secrets_of
+from reachbus.adapters.tools.http.auth import log_in, secrets_of
+from reachbus.adapters.tools.http.credentials import Credentials
 from reachbus.adapters.tools.http.exchange import MAX_REDIRECTS, Courier, Reply
 from reachbus.adapters.tools.http.request import Request, Template
 from reachbus.adapters.tools.http.settings import Auth, Basic, HttpSettings

@@ -16,7 +16,7 @@ async def offered(
 ) -> dict[str, Definition]:
     """The tools of the server that an `mcp:` section names."""
     settings = McpSettings.model_validate(resolve(section, variables))
-    server = Server(settings, folder, Secrets(referred_to(section, variables)))
+    server = Server(settings.address(), folder, Secrets(referred_to(section, variables)))
     try:
         await server.refresh()
         return server.tools

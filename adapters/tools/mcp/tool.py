@@ -3,18 +3,18 @@
 import asyncio
 from base64 import b64decode
 from mimetypes import guess_extension
-from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, Self
 
 import msgspec
+from pydantic import model_validator
 from yarl import URL
 
 from reachbus.adapters.attempt import Attempt
 from reachbus.adapters.faults import NotSent, Refused, Uncertain
-from reachbus.adapters.tools.adapter import Adapter, Args, Setup, keep_file, trace_headers
+from reachbus.adapters.tools.adapter import Adapter, Args, Setup, actor, keep_file, trace_headers
+from reachbus.adapters.tools.fields import HeaderName, HeaderValue
+from reachbus.adapters.tools.mcp.acceptance import Acceptance
 from reachbus.adapters.tools.mcp.server import Address, Definition, Server, digest
-from reachbus.adapters.tools.saved import save_privately
 from reachbus.adapters.tools.secrets import header_secrets
 
 _UNKNOWN_METHOD, _BAD_PARAMS = -32601, -32602
@@ -25,23 +25,23 @@ class McpSettings(Address):
     definition: str | None = None  # the accepted one; the default is the first seen on this host
     clean_errors: bool = False  # an error from this tool means that it did nothing
     pass_trace: bool = False
+    headers_for: dict[str, dict[HeaderName, HeaderValue]] = {}  # by the agent or user that acts
+
+    @model_validator(mode="after")
+    def _headers_need_http(self) -> Self:
+        if self.headers_for and not self.url:
+            raise ValueError("`headers_for` needs a `url`")
+        return self
+
+    def address(self, name: str | None = None) -> Address:
+        """With this principal's credentials; else with the common ones, or the first one's."""
+        common = self.headers or next(iter(self.headers_for.values()), {})
+        headers = self.headers_for.get(name or "", common)
+        return Address(command=self.command, env=self.env, url=self.url, headers=headers)
 
 
 def upstream_name(name: str, given: str | None) -> str:
     return given or name.rpartition(".")[2]
-
-
-class Acceptance:
-    """The definition of a tool that was accepted on this host."""
-
-    def __init__(self, state: Path, name: str) -> None:
-        self._path = state / "mcp" / f"{quote(name, safe='')}.json"
-
-    def read(self) -> Definition | None:
-        return msgspec.json.decode(self._path.read_bytes()) if self._path.exists() else None
-
-    def write(self, definition: Definition) -> None:
-        save_privately(self._path, msgspec.json.encode(definition))
 
 
 class McpTool(Adapter[McpSettings]):
@@ -52,18 +52,26 @@ class McpTool(Adapter[McpSettings]):
         super().__init__(settings, setup)
         self._upstream = upstream_name(setup.name, settings.tool)
         self._definition: Definition | None = None
-        self._server = setup.share(
-            ("mcp", settings.model_dump_json(include=set(Address.model_fields))),
-            lambda: Server(settings, setup.site.folder, setup.secrets),
-        )
+        self._server = self._share(settings.address())
+        self._own = {name: self._share(settings.address(name)) for name in settings.headers_for}
         if settings.url:
             self.target = f"{URL(settings.url).host}:{URL(settings.url).port}"
-        setup.secrets.add(*header_secrets(settings.headers))
+
+    def _share(self, address: Address) -> Server:
+        setup = self.setup
+        setup.secrets.add(*header_secrets(address.headers))
+        return setup.share(
+            ("mcp", address.model_dump_json()),
+            lambda: Server(address, setup.site.folder, setup.secrets),
+        )
 
     async def open(self) -> None:
-        await self._server.refresh()
-        if (found := self._server.tools.get(self._upstream)) is None:
-            offered = ", ".join(list(self._server.tools)[:20])
+        await self._look(self._server)
+
+    async def _look(self, server: Server) -> None:
+        await server.refresh()
+        if (found := server.tools.get(self._upstream)) is None:
+            offered = ", ".join(list(server.tools)[:20])
             raise NotSent(f"the MCP server has no tool {self._upstream}; it has: {offered}")
         if found == self._definition:
             return
@@ -93,12 +101,17 @@ class McpTool(Adapter[McpSettings]):
         return self._server.tools.get(self._upstream) != self._definition
 
     async def act(self, args: Args, attempt: Attempt, session: None) -> Any:
-        await self.open()  # servers need not announce a change, nor their own death
+        if self._own and not self.settings.headers and actor(attempt) not in self._own:
+            raise Refused(
+                f"the tool has no credentials for {actor(attempt)}; add them to `headers_for`"
+            )
+        server = self._own.get(actor(attempt), self._server)
+        await self._look(server)  # servers need not announce a change, nor their own death
         from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
         meta: Any = trace_headers(attempt) if self.settings.pass_trace else None
         try:
-            with self._server.calling() as client:
+            with server.calling() as client:
                 call = client.call_tool(self._upstream, args, meta=meta)
                 result = await asyncio.wait_for(call, self.setup.timeout)
         except SessionNotFoundError:

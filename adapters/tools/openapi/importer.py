@@ -1,5 +1,6 @@
 """Walks a document's operations, and says what it had to leave out."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,10 @@ from urllib.parse import urljoin
 import msgspec
 from pydantic import ValidationError
 
+from reachbus.adapters.tools.definitions import check_tool
 from reachbus.adapters.tools.openapi import swagger
 from reachbus.adapters.tools.openapi.operation import Operation
 from reachbus.adapters.tools.openapi.schemas import Schemas, Unsupported, unused
-from reachbus.adapters.tools.toolbox import check_tool
 from reachbus.config.document import Document, SyntaxProblem
 from reachbus.config.tools import Tool
 
@@ -50,7 +51,7 @@ def _parse(content: bytes) -> dict[str, Any]:
         except ValueError:
             document = Document(content).data
     except SyntaxProblem as problem:
-        raise ValueError(f"line {problem.line}: {problem}") from None
+        raise ValueError(_json_mistake(content) or f"line {problem.line}: {problem}") from None
     except RecursionError:
         raise ValueError("the document is nested too deeply") from None
     fields = document if isinstance(document, dict) else {}
@@ -59,6 +60,19 @@ def _parse(content: bytes) -> dict[str, Any]:
     if not isinstance(fields.get("paths", {}), dict):
         raise ValueError("the document's `paths` is not a mapping")
     return fields
+
+
+def _json_mistake(content: bytes) -> str | None:
+    """Advice about YAML would not help someone whose file is JSON."""
+    text = content.decode("utf-8-sig", "replace")
+    try:
+        if re.match(r'\s*\{\s*["/]', text):
+            json.loads(text)
+    except json.JSONDecodeError as error:
+        return f"line {error.lineno}, column {error.colno}: this is not JSON: {error.msg}"
+    except RecursionError:
+        pass
+    return None
 
 
 class _Importer:

@@ -90,7 +90,7 @@ class Runner:
             if message[0] == "read_file":
                 file = await attempt.files.get(message[1])
                 return [None, [file.name, file.data]]
-            data = self._secrets.data(message[2])
-            return [None, await attempt.files.put(plain_name(message[1]), data)]
+            name, data = self._secrets.text(message[1]), self._secrets.data(message[2])
+            return [None, await attempt.files.put(plain_name(name), data)]
         except ReachError as error:
             return [error.code, error.message]
