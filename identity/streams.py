@@ -18,7 +18,7 @@ from reachbus.identity.keys import principals
 _SECOND = 10**9
 _AT_ONCE = 16
 _PATIENCE = 30  # seconds; a cluster may be electing a leader
-_NOT_FOUND = {10014, 10037, 10059}  # consumer, message, stream
+_NOT_FOUND = {10014, 10037, 10043, 10057, 10059}  # consumer, message (three ways), stream
 _NOT_YET = {10008}  # the cluster has no leader
 _ADVICE = {10047: " Each outbox reserves 64 MiB; raise the broker's jetstream.max_file_store."}
 _OURS = (subjects.outbox_stream(""), subjects.inbox_stream(""))
@@ -106,12 +106,23 @@ async def delete_other_streams(hub: Connection, config: Config) -> None:
 
 
 async def purge_acknowledged(hub: Connection) -> None:
-    """After a crash, nats-server 2.9 brings back acknowledged messages, which use up the limits."""
+    """After a crash, nats-server 2.9 brings back acknowledged messages, which use up the limits.
+
+    They are deleted one by one. A purge would make the consumer forget the messages that are in
+    someone's hands, and never deliver them again.
+    """
 
     async def purge(name: str, first: int) -> None:
         consumer = await _api(hub, f"CONSUMER.INFO.{name}.{name}")
-        if (floor := consumer.get("ack_floor", {}).get("stream_seq", 0)) >= first:
-            await _api(hub, f"STREAM.PURGE.{name}", {"seq": floor + 1})
+        floor = consumer.get("ack_floor", {}).get("stream_seq", 0)
+        while first <= floor:
+            found = await _api(hub, f"STREAM.MSG.GET.{name}", {"seq": first, "next_by_subj": ">"})
+            start = found.get("message", {}).get("seq", floor + 1)
+            first = min(start + 256, floor + 1)
+            await _each(
+                _api(hub, f"STREAM.MSG.DELETE.{name}", {"seq": number, "no_erase": True})
+                for number in range(start, first)
+            )
 
     await _each(
         purge(name, stream["state"]["first_seq"])
