@@ -20,6 +20,9 @@ from reachbus.config.units import Section
 
 MAX_RECIPIENTS = 100
 MAX_REASON = 500
+# The ledger charges all parts to the rate, but lets them start together. Past a short burst we
+# keep under the services' limits over all chats, of which Telegram's 30 a second is the lowest.
+_BURST, _PACE = 4, 0.04
 _URL = re.compile(r"[a-z][a-z0-9+]{1,15}://\S+")
 
 
@@ -92,6 +95,8 @@ class BoundChannel:
         """Send one item, or several as a digest, from part `progress` on. Raises only `Fault`."""
         accepted, parts = [], self._render(items)
         for number, part in list(enumerate(parts))[progress:]:
+            if self.rates and number - progress >= _BURST:
+                await asyncio.sleep(_PACE)
             part_key = hashlib.sha256(f"{key}/{number}".encode()).hexdigest()[:32]
             try:
                 async with self._guard():

@@ -16,6 +16,7 @@ from reachbus.config.site import VARIABLE
 HIDDEN = "[secret]"
 SHORTEST = 6  # anything shorter turns up in honest results by chance
 _TOKEN_LIKE = 16
+_TELLING = ("authorization", "key", "token", "secret", "password")  # endings of names
 _WORDS = re.compile(r"([a-z]{1,12}\d?[-_.])+[a-z]{1,12}\d?")
 
 
@@ -101,6 +102,7 @@ def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:
             url = urlsplit(value)
             yield unquote(url.password or url.username or "")
             parts = [*url.path.split("/"), *(item for _, item in parse_qsl(url.query))]
+            yield from query_secrets(value)
             yield from (p for p in parts if len(p) >= _TOKEN_LIKE and not _WORDS.fullmatch(p))
         elif value.startswith("/") and os.path.exists(value):  # noqa: PTH110 - never raises
             continue
@@ -114,7 +116,12 @@ def referred_to(section: Any, variables: Mapping[str, str]) -> Iterator[str]:
 
 def header_secrets(headers: Mapping[str, str]) -> list[str]:
     """Credentials that were written out instead of coming from a variable."""
-    telling = ("authorization", "key", "token", "secret")
     return [
-        text.rpartition(" ")[2] for name, text in headers.items() if name.lower().endswith(telling)
+        text.rpartition(" ")[2] for name, text in headers.items() if name.lower().endswith(_TELLING)
     ]
+
+
+def query_secrets(url: str) -> list[str]:
+    """The values of parameters whose names say that they are credentials."""
+    pairs = parse_qsl(urlsplit(url).query)
+    return [text for name, text in pairs if name.lower().endswith(_TELLING) and "{" not in text]

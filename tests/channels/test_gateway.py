@@ -107,7 +107,7 @@ def world():
             "alerts": "alerts",
         }
         stack = running.enter_context(Stack(config))
-        yield SimpleNamespace(stack=stack, erp=erp, **services)
+        yield SimpleNamespace(stack=stack, config=config, erp=erp, **services)
         assert TOKEN not in stack.logs()
 
 
@@ -400,6 +400,13 @@ async def test_a_card_that_is_decided_while_it_is_sent_is_updated(world, alice, 
     world.slack.resume.set()
     assert (await failure(job.wait())).code == "rejected"
     await eventually(lambda: "Rejected by bob" in world.slack.text)
+
+
+async def test_a_template_is_changed_while_all_runs(world, alice):
+    world.config["channels"]["slow"]["template"] = "Heads up: {{ text }}"
+    await asyncio.to_thread(world.stack.apply, world.config)
+    await alice.notify("slow", "reworded")
+    await eventually(lambda: "Heads up: reworded" in world.slow.text)
 
 
 def test_the_trial_message_and_its_explanation(world):

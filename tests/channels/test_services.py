@@ -1,11 +1,14 @@
 """What is particular to one service."""
 
+import asyncio
 import base64
+from types import SimpleNamespace
 
 import pytest
 from standardwebhooks import Webhook
 
 from reachbus.adapters.attempt import File
+from reachbus.adapters.channels import bound
 from reachbus.adapters.faults import NotSent, Refused, Throttled, Uncertain
 from reachbus.bus.errors import ReachError
 from support.channels import (
@@ -181,3 +184,15 @@ async def test_only_slacks_own_ok_is_a_receipt(service, bind):
     assert (await bind(service).send([item()], "k")).verified
     service.script.append(Answer(200, "<html>Sign in to the proxy</html>"))
     assert not (await bind(service).send([item()], "k")).verified
+
+
+@pytest.mark.parametrize("service", [Telegram], indirect=True)
+async def test_many_recipients_are_not_written_to_in_one_burst(service, bind, monkeypatch):
+    pauses = []
+
+    async def pause(seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr(bound, "asyncio", SimpleNamespace(sleep=pause, timeout=asyncio.timeout))
+    await bind(service).send([item(to=[str(n) for n in range(1, 32)])], "k")
+    assert len(service.messages) == 31 and sum(pauses) > 1  # Telegram takes 30 a second

@@ -103,3 +103,13 @@ async def test_a_private_address_is_reached_neither_directly_nor_by_redirect(ben
         with pytest.raises(Refused, match="private address"):
             await bench.call(tool, {"url": url})
     assert bench.arrivals == [f"127.0.0.1:{bench.port}"]
+
+
+async def test_a_page_is_read_in_the_charset_that_it_declares(bench):
+    async def site(request):
+        page = '<meta http-equiv=Content-Type content="text/html; charset=gb2312"><p>陶喆的库存'
+        return web.Response(body=page.encode("gbk"), headers={"Content-Type": "text/html"})
+
+    url = await bench.serve(site)
+    tool = await bench.tool(fetch={"hosts": [url[7:]]})
+    assert (await bench.call(tool, {"url": url}))["text"] == "陶喆的库存"

@@ -358,3 +358,17 @@ async def test_folders_and_plain_paths_in_variables_are_not_secrets(bench):
     seen = await bench.call(await bench.tool({"URL": url, "FOLDER": bench.folder}, http=http))
     assert seen["target"] == "/inventory-service-v2/[secret]"
     assert seen["headers"]["x-folder"] == str(bench.folder)
+
+
+async def test_a_short_token_in_a_variables_address_is_hidden(bench):
+    address = f"{await bench.serve(echo)}/send?access_token=sh0rt-t0ken&view=monthly"
+    tool = await bench.tool({"HOOK": address}, http={"url": "${HOOK}"})
+    assert (await bench.call(tool))["target"] == "/send?access_token=[secret]&view=monthly"
+
+
+async def test_a_reply_that_is_not_text_is_kept_whole_as_a_file(bench):
+    async def handler(request):
+        return web.Response(body=b"%PDF\xff\x00", content_type="application/pdf")
+
+    result = await bench.call(await bench.tool(http={"url": await bench.serve(handler)}))
+    assert bench.files.files[result["file"]].data == b"%PDF\xff\x00"

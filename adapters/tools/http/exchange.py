@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import string
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,8 @@ from reachbus.adapters.tools.http.request import Request
 
 MAX_REDIRECTS = 5
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_META_CHARSET = re.compile(rb"""<meta[^>]*charset=["']?([\w-]+)""", re.IGNORECASE)
+_CHINESE = ("gb2312", "gbk")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -33,10 +36,22 @@ class Reply:
     flaw: str | None = None  # why `data` is not the whole body
 
     def text(self) -> str:
+        charset = (self.response.charset or self._declared_charset() or "utf-8-sig").lower()
         try:
-            return self.data.decode(self.response.charset or "utf-8-sig", "replace")
+            # On the web these labels stand for the larger set.
+            return self.data.decode("gb18030" if charset in _CHINESE else charset, "replace")
         except LookupError:
             return self.data.decode(errors="replace")
+
+    def _declared_charset(self) -> str | None:
+        found = "html" in self.response.content_type and _META_CHARSET.search(self.data, 0, 1024)
+        return found[1].decode() if found else None
+
+    def is_binary(self, text: str) -> bool:
+        """Whether this reading of the body as text has spoilt it."""
+        kind = self.response.content_type
+        textual = kind.startswith("text/") or kind.endswith(("json", "xml"))
+        return not textual and ("\ufffd" in text or "\0" in text)
 
     def value(self) -> Any:
         """The reply's JSON, or else its text."""

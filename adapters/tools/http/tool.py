@@ -88,7 +88,10 @@ class HttpTool(Adapter[HttpSettings]):
         else:
             reply = await self._fetch(request, session)
         if not (settings.pages or settings.download):
-            return reply.value()
+            value = reply.value()
+            if type(value) is str and reply.is_binary(value):
+                return await self._courier.save(reply, attempt)
+            return value
         try:
             return await self._collect(request, reply, attempt, session)
         except Fault as fault:
