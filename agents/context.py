@@ -13,7 +13,7 @@ from reachbus.agents.files import Files
 from reachbus.agents.shared import SharedValues
 from reachbus.agents.slots import Slot
 from reachbus.agents.verbs import Verbs
-from reachbus.bus import requests
+from reachbus.bus import requests, subjects
 from reachbus.bus.errors import ReachError
 from reachbus.bus.link import Link
 from reachbus.bus.replies import Delivery, Result
@@ -36,6 +36,8 @@ class Context(Verbs):
         self._counts: Counter[str] | None = None
         self._unsettled: dict[str, list[str]] = {}
         self._relayed = False
+        self._under_way = 0
+        self._has_overlapped = False
 
     @property
     def trace_id(self) -> str:
@@ -118,19 +120,38 @@ class Context(Verbs):
         on_trace: Callable[[str], None] | None = None,
     ) -> Result:
         if request.key is not None:
-            return await self._send(request, timeout, waits=waits, on_trace=on_trace)
+            return await self._send_patiently(request, timeout, waits=waits, on_trace=on_trace)
         try:
             kind = fingerprint(request)
         except (TypeError, ValueError) as error:
             raise ReachError("invalid", f"The request cannot be sent as JSON: {error}") from error
         key = request.key = self._next_key(kind)
         try:
-            return await self._send(request, timeout, waits=waits, on_trace=on_trace)
+            return await self._send_patiently(request, timeout, waits=waits, on_trace=on_trace)
         except (ReachError, asyncio.CancelledError) as error:
             code = error.code if isinstance(error, ReachError) else "timeout"
             if code in _UNSETTLED or (code == "unavailable" and type(request) is requests.Send):
                 self._unsettled.setdefault(kind + _step.get(), []).append(key)
             raise
+
+    async def _send_patiently(
+        self, request: requests.Request, timeout: float | None, **options: Any
+    ) -> Result:
+        """A new call may overtake a replay's repeats, if a gateway dies with those in hand.
+
+        It then looks like a change of mind, until the broker has passed them to another gateway.
+        """
+        self._has_overlapped |= self._under_way > 0
+        self._under_way += 1
+        try:
+            return await self._send(request, timeout, **options)
+        except ReachError as error:
+            if error.code != "conflict" or error.place or not self._has_overlapped:
+                raise
+        finally:
+            self._under_way -= 1
+        await asyncio.sleep(subjects.OUTBOX_ACK_WAIT + 1)
+        return await self._send(request, timeout, **options)
 
     async def _send(
         self,

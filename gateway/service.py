@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import structlog
+
 from reachbus.adapters.outbound import Outbound
 from reachbus.bus import subjects
 from reachbus.bus.connection import connect
@@ -25,6 +27,7 @@ from reachbus.ledger.records import Reply
 _LEASE_SECONDS = 3.0
 _TICK_SECONDS = 0.25
 _DRAIN_SECONDS = 12
+_log = structlog.get_logger()
 
 
 async def serve(site: Site, ready: Callable[[], None]) -> None:
@@ -115,13 +118,16 @@ class _Gateway:
 
     async def _keep_ticking(self) -> None:
         """Renews the lease, fires due timers and takes over from the dead."""
-        core = self._core
+        core, halted = self._core, False
         while True:
             self._tick_now.clear()
             self._next_tick = float("inf")
             self._tick_within(_TICK_SECONDS)
             version = core.rules.version
-            await core.ledger.run("tick", {"version": version, "idle": self._draining})
+            was_halted = halted
+            halted = await core.ledger.run("tick", {"version": version, "idle": self._draining})
+            if halted and not was_halted:
+                _log.error("ledger.halted", advice="See `reach actions`; `reach resume ledger`.")
             if self._newest_version < version:
                 raise ReachError("unavailable", "The ledger has lost its configuration.")
             if self._newest_version > core.rules.version:

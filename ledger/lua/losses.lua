@@ -6,9 +6,13 @@
 local HALT = 'halt:ledger'  -- a paused gate, so `reach resume ledger` opens it
 local REPEATS_ARRIVE_WITHIN = 65  -- seconds; a caller that waits asks again once a minute
 
+function losses.is_halted()
+  return store.is_paused(HALT)
+end
+
 local function halt(reason)
   store.put('loss', {found = now, doubts_until = now + REPEATS_ARRIVE_WITHIN})
-  local was_halted = store.is_paused(HALT)
+  local was_halted = losses.is_halted()
   store.set_paused(HALT, true)
   -- Nobody has in hand what these records say, and agents have long acknowledged these messages.
   for _, gateway in ipairs(call('ZRANGE', 'gateways', 0, -1)) do
@@ -61,7 +65,7 @@ function losses.hold_back(action, plan)
     actions.wake(action)
     return true
   end
-  if not store.is_paused(HALT) then return false end
+  if not losses.is_halted() then return false end
   gates.pass(action, {{name = HALT}})
   actions.change(action, 'pending')
   actions.rest(action)

@@ -47,6 +47,7 @@ function ops.tick(o)
     end
     actions.forget_old()
   end
+  return losses.is_halted()
 end
 
 function ops.retire()

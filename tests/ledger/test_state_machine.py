@@ -237,6 +237,8 @@ class Machine(RuleBasedStateMachine):
         if action and not any(each.intent == each.fence for _, each in self.world.work):
             absent = "retry" if retry else "failed"
             outcome = "succeeded" if self.world.effects[action["id"]] else absent
+            if outcome != "succeeded":
+                self.world.intents.pop(action["id"], None)
             self.do(actions.resolve(self.operator(n), action["id"], outcome))
 
     @step(n=numbers, replay=[True, True, False])

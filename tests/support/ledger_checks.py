@@ -1,21 +1,13 @@
 """What must hold of the ledger's keys between any two batches."""
 
+import re
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import msgspec
 
 ENDED = {"succeeded", "failed", "rejected", "expired", "lost", "cancelled", "rolled_back"}
-_GIVEN_UP = {"failed", "expired", "cancelled", "unknown"}
-CHANGES = {
-    None: {"pending"},
-    "pending": {"awaiting_approval", "running", "lost", "succeeded"} | _GIVEN_UP,
-    "awaiting_approval": {"pending", "rejected", "succeeded"} | _GIVEN_UP,
-    "running": {"pending", "succeeded"} | _GIVEN_UP,
-    # By a read-back, an operator, or the late word of the gateway that made the attempt.
-    "unknown": {"pending", "running", "succeeded", "failed", "expired", "cancelled"},
-    "failed": {"pending"},
-    "succeeded": {"rolled_back"},
-}
+_DOCS = Path(__file__).parents[2] / "docs" / "actions.md"
 # Their number does not grow with the traffic.
 _LASTING = {
     *("format", "config", "agents", "paused", "ticks", "queue-order", "test-clock", "marks"),
@@ -132,9 +124,18 @@ class Snapshot:
         assert not lasting
 
 
+def _documented_changes():
+    table = _DOCS.read_text().split("| From | To | When |")[1].split("\n\n")[0]
+    changes, state = {(None, "pending")}, None
+    for before, after in re.findall(r"(?m)^\|([^|]*)\|([^|]*)\|", table):
+        state = before.strip(" `") or state
+        changes |= {(state, each) for each in re.findall(r"`(\w+)`", after)}
+    return changes
+
+
 def check_history(events):
     """Only documented changes of state, and one verdict for each round."""
-    states, verdicts = {}, {}
+    states, verdicts, documented = {}, {}, _documented_changes()
     for event in events:
         detail = event.get("detail") or {}
         if event["type"] == "contest.decided":
@@ -142,5 +143,5 @@ def check_history(events):
             assert first["id"].split("-")[0] == event["id"].split("-")[0]
         for state, _ in detail.get("changes", ()):
             action = event["action_id"], event["trace_id"]
-            assert state in CHANGES.get(states.get(action), ()), (states.get(action), event)
+            assert (states.get(action), state) in documented, event
             states[action] = state

@@ -125,6 +125,11 @@ class Gateway:
 
     def _on_reply(self, batch, reply, _leased_until):
         self.world.errors += reply.errors
+        for action in reply.work:
+            if action.intent == action.fence and action.target not in ("keyed", "hook", "look"):
+                if action.id in self.world.intents:
+                    self.world.errors.append(f"a second intent: {action}")
+                self.world.intents[action.id] = action.fence
         if not self.dies_unheard:
             self.world.work += [(self, action) for action in reply.work]
             self.pay(batch, reply)
@@ -163,6 +168,7 @@ class World:
         self.gateways, self.work, self.reports, self.adopted, self.errors = [], [], [], [], []
         self.events, self.answers, self.deliveries, self.rounds = {}, {}, {}, []
         self.effects, self._keys, self.batches = Counter(), set(), {}
+        self.intents = {}  # by action, unless its owner or an operator has ruled out an effect
         self._numbers, self.one_batch = itertools.count(), asyncio.Lock()
         self.run(self.start_gateway())
         self.run(self.start_gateway())
@@ -230,8 +236,11 @@ class World:
         return Caller(gateway.core, name)
 
     async def step(self, work, outcome="ok", lapsed=False):
-        self.outcome = outcome
-        await advance(work[0].core, work[1], 0 if lapsed else math.inf)
+        self.outcome, action = outcome, work[1]
+        harmless = lapsed or OUTCOMES[outcome][1] in (Refused, NotSent, Throttled)
+        if harmless and self.intents.get(action.id) == action.fence:
+            del self.intents[action.id]
+        await advance(work[0].core, action, 0 if lapsed else math.inf)
 
     def hear(self, reply):
         for result in reply.results:

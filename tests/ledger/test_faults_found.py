@@ -1,0 +1,32 @@
+"""What the state machine found, each in its shortest form."""
+
+from reachbus.bus.requests import Call, Done, Send
+from support.ledger_checks import Snapshot
+
+
+def test_an_open_action_outlives_another_trace_that_shares_its_key(world):
+    gateway = world.gateways[0]
+    for _ in range(2):
+        world.run(world.admit(gateway, "alice", world.number(Send(verb="ask", topic="a"))))
+    for delivery in world.deliveries:
+        call = Call(tool="approved", key="same", mode="start", delivery=delivery)
+        world.run(world.admit(gateway, "a", world.number(call)))
+    world.run(world.admit(gateway, "a", world.number(Done(delivery=delivery))))
+
+    seen = Snapshot(world.redis)
+    [id] = seen.open
+    assert f"action:{id}" not in seen.expiring
+    seen.check()
+
+
+def test_a_gateway_that_was_taken_over_still_gets_its_lost_reply(world):
+    other, gateway = world.gateways
+    gateway.before_resend = lambda: world.take_over(other)
+    world.run(world.admit(gateway, "alice", world.number(Call(tool="plain"))))
+
+    # So it can say that it never made the attempt, and the action need not stay `unknown`.
+    [attempt] = [each for each in world.work if each[0] is gateway]
+    world.run(world.step(attempt, lapsed=True))
+    world.run(gateway.report(world.reports.pop()[1]))
+    [action] = Snapshot(world.redis).open.values()
+    assert (action["state"], action["doubt"]) == ("pending", False)
