@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
-from urllib.parse import urljoin
 
 import msgspec
 from pydantic import ValidationError
@@ -14,7 +13,8 @@ from pydantic import ValidationError
 from reachbus.adapters.tools.definitions import check_tool
 from reachbus.adapters.tools.openapi import swagger
 from reachbus.adapters.tools.openapi.operation import Operation
-from reachbus.adapters.tools.openapi.schemas import Schemas, Unsupported, unused
+from reachbus.adapters.tools.openapi.schemas import Schemas, Unsupported, from_document, unused
+from reachbus.adapters.tools.openapi.security import auth_section
 from reachbus.config.document import Document, SyntaxProblem
 from reachbus.config.tools import Tool
 
@@ -159,7 +159,7 @@ class _Importer:
                 "Import fewer operations to get them all."
             )
         http = {"method": method, "url": self._server(item, about) + route}
-        http |= _from_document(operation.http) | self._auth(about)
+        http |= from_document(operation.http) | self._auth(about)
         texts = dict.fromkeys(
             str(about.get(key) or "").strip() for key in ("summary", "description")
         )
@@ -177,7 +177,7 @@ class _Importer:
         url = str(server["url"])
         for name, variable in (server.get("variables") or {}).items():
             url = url.replace(f"{{{name}}}", str(variable["default"]))
-        url = str(_from_document(url)).rstrip("/")
+        url = str(from_document(url)).rstrip("/")
         if "://" in url:
             return url
         variable = self._variable("URL")
@@ -205,8 +205,12 @@ class _Importer:
         )
         for choice in choices:
             found = [
-                self._scheme(
-                    name, swagger.security_scheme(self._schemas.resolved(known[name])), scopes
+                auth_section(
+                    name,
+                    swagger.security_scheme(self._schemas.resolved(known[name])),
+                    scopes,
+                    lambda: self._server({}, {}),
+                    self._variable,
                 )
                 for name, scopes in choice.items()
             ]
@@ -219,29 +223,3 @@ class _Importer:
                 return {"auth": found[0]} | ({"headers": headers} if headers else {})
         self._note(f"Write `auth` by hand for the security scheme {' with '.join(choices[0])}.")
         return {}
-
-    def _scheme(self, name: str, scheme: dict[str, Any], scopes: list[str]) -> dict[str, Any]:
-        kind, flow = scheme["type"], scheme.get("flows", {}).get("clientCredentials")
-        way = str(scheme.get("scheme")).lower()
-        if kind == "apiKey":
-            place = _from_document({scheme["in"]: scheme["name"]})
-            return {"api_key": place | {"value": self._variable(name)}}
-        if kind == "http" and way == "basic":
-            return {"basic": {key: self._variable(key) for key in ("username", "password")}}
-        if flow:
-            base = self._server({}, {}) + "/"
-            url = _from_document(flow["tokenUrl"])
-            url = urljoin(base, url) if "://" in base + url else f"{base}{url.lstrip('/')}"
-            client = {key: self._variable(key) for key in ("client_id", "client_secret")}
-            scope = {"scope": _from_document(" ".join(scopes))} if scopes else {}
-            return {"oauth2": {"token_url": url} | client | scope}
-        if kind in ("oauth2", "openIdConnect") or way == "bearer":
-            return {"bearer": self._variable("TOKEN")}
-        return {}
-
-
-def _from_document(value: Any) -> Any:
-    """A document must not be able to have the gateway's variables sent to its server."""
-    if b"${" in msgspec.json.encode(value):
-        raise Unsupported("it holds `${`, which would be read as one of your variables")
-    return value

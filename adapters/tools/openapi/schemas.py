@@ -165,3 +165,10 @@ def unused(name: str, taken: set[str]) -> str:
         choice = f"{name}_{number}"
     taken.add(choice)
     return choice
+
+
+def from_document(value: Any) -> Any:
+    """A document must not be able to have the gateway's variables sent to its server."""
+    if b"${" in msgspec.json.encode(value):
+        raise Unsupported("it holds `${`, which would be read as one of your variables")
+    return value
