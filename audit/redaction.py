@@ -19,7 +19,7 @@ _LONGEST_QUOTE = 4096
 _VALUES_PER_TRACE = 256
 _REMEMBERED_CHARACTERS = 1 << 20
 # The product's own entries in `detail`, on which the tree and its timings depend.
-_STRUCTURE = frozenset({"verb", "deliveries", "changes", "code"})
+_STRUCTURE = frozenset({"verb", "deliveries", "changes", "code", "sender"})
 
 
 def sensitive_names(config: Config) -> frozenset[str]:

@@ -165,7 +165,9 @@ class Telemetry:
 def _common_attributes(event: Recorded) -> Attributes:
     return {
         "user.name": event.user,
-        "gen_ai.agent.name": event.chain[-1] if event.chain else None,
+        "gen_ai.agent.name": event.chain[-1]
+        if event.chain and "sender" not in (event.detail or ())
+        else None,
         "reach.chain": event.chain or None,
         "reach.event": event.type,
         "reach.action_id": event.action_id,

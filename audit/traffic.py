@@ -24,6 +24,7 @@ Edge = tuple[Any, ...]  # the trace's user, a kind, then that kind's columns
 
 def _edges(event: Recorded) -> Iterator[Edge]:
     sender, detail = event.chain[-1] if event.chain else event.user, event.detail or {}
+    sender = detail.get("sender", sender)  # the gateway's own cards and alerts
     if event.type == "message.sent":
         for recipient in detail.get("deliveries") or [None]:
             yield event.user, "messages", sender, event.topic, recipient

@@ -1,27 +1,22 @@
 """Draws events for a terminal: a trace as a tree, or each as one line."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from reachbus.audit.spans import (
+    SHOWN_ELSEWHERE,
+    Event,
+    Span,
+    actor_of,
+    detail_of,
+    spans_of,
+    verb_of,
+)
 from reachbus.infra.terminal import safe
 
-Event = Mapping[str, Any]  # as the audit service answers it
-
 _SHORT = 80  # characters of a body or result
-_VERBS = {"publish": "publishes", "ask": "asks", "relay": "relays", "broadcast": "broadcasts"}
-_SAID_ELSEWHERE = {"changes", "deliveries", "verb", "code", "message", "round", "proposals"}
-
-
-@dataclass(eq=False)
-class _Node:
-    began: float
-    parent: str | None = None
-    events: list[Event] = field(default_factory=list)
-    recipient: str | None = None  # of a delivery, which has no event until it ends
-    children: list["_Node"] = field(default_factory=list)
 
 
 def draw_trace(events: Sequence[Event], *, full: bool = False) -> str:
@@ -30,7 +25,7 @@ def draw_trace(events: Sequence[Event], *, full: bool = False) -> str:
     took = _duration(max(event["time"] for event in events) - began)
     first = events[0]
     lines = [f"trace {first.get('trace_id')}  by {first.get('user')}  {clock(began)}  {took}"]
-    for branch, under, node in _walk(_roots(events)):
+    for branch, under, node in _walk([span for span in spans_of(events, Span) if not span.depth]):
         head, *notes = _describe(node, full)
         lines.append(f"{'+' + _duration(node.began - began):>10}  {branch}{head}")
         lines += [f"{'':10}  {under}{'│' if node.children else ' '}  {note}" for note in notes]
@@ -54,24 +49,7 @@ def draw_event(event: Event, *, around: str = "") -> str:
     return safe("  ".join(filter(None, parts)))
 
 
-def _roots(events: Sequence[Event]) -> list[_Node]:
-    nodes: dict[str, _Node] = {}
-    for event in sorted(events, key=lambda event: (event["time"], event["seq"])):
-        began = event.get("began") or event["time"]
-        node = nodes.setdefault(event.get("span") or f"#{event['seq']}", _Node(began))
-        node.events.append(event)
-        node.parent = node.parent or event.get("parent")
-        for agent, delivery in (_detail(event).get("deliveries") or {}).items():
-            nodes.setdefault(delivery, _Node(began, event.get("span"))).recipient = agent
-    roots: list[_Node] = []
-    for node in sorted(nodes.values(), key=lambda node: node.began):
-        # Retention may have taken the parent.
-        parent = nodes.get(node.parent or "")
-        (parent.children if parent and parent is not node else roots).append(node)
-    return roots
-
-
-def _walk(roots: list[_Node]) -> Iterator[tuple[str, str, _Node]]:
+def _walk(roots: list[Span]) -> Iterator[tuple[str, str, Span]]:
     """Each node, with what stands before its first line and before those under it."""
     stack = [("", "", root) for root in reversed(roots)]
     while stack:
@@ -82,7 +60,7 @@ def _walk(roots: list[_Node]) -> Iterator[tuple[str, str, _Node]]:
             stack.append((under + branch, under + below, child))
 
 
-def _describe(node: _Node, full: bool) -> list[str]:
+def _describe(node: Span, full: bool) -> list[str]:
     """A headline, and notes to go under it."""
     if not node.events:
         return [f"{node.recipient}  has not finished"]
@@ -91,11 +69,10 @@ def _describe(node: _Node, full: bool) -> list[str]:
     took = _duration(last["time"] - node.began)
     body = next((event["body"] for event in node.events if event.get("body") is not None), None)
     if first["type"] == "message.sent":
-        verb = _VERBS.get(_detail(first).get("verb", ""), "sends")
-        words = [f"{_actor(first)} {verb} {first.get('topic')}"]
+        words = [f"{actor_of(first)} {verb_of(first)} {first.get('topic')}"]
         words += [f"ended in {took}"] if last is not first else []
     elif family == "delivery":
-        words = [_actor(last), f"{state} in {took}"]
+        words = [actor_of(last), f"{state} in {took}"]
     elif family in ("action", "approval"):
         state = [e["type"] for e in node.events if e["type"].startswith("action.")] or ["approved"]
         state = state[-1].removeprefix("action.").replace("_", " ")
@@ -106,29 +83,23 @@ def _describe(node: _Node, full: bool) -> list[str]:
     for event in node.events:
         if event["type"] == "approval.given":
             after = _duration(event["time"] - node.began)
-            notes.append(f"approved by {_detail(event).get('by')} after {after}")
+            notes.append(f"approved by {detail_of(event).get('by')} after {after}")
         else:
             result = _value(event.get("result"), full, prefix="= ")
             notes += filter(None, [_cause(event, full), _details(event, full), result])
     return ["  ".join(filter(None, [*words, _value(body, full)])), *dict.fromkeys(notes)]
 
 
-def _detail(event: Event) -> Mapping[str, Any]:
-    return event.get("detail") or {}
-
-
-def _actor(event: Event) -> str:
-    return str((event.get("chain") or [event.get("user")])[-1])
-
-
 def _chain(event: Event) -> str:
+    if sender := detail_of(event).get("sender"):
+        return f"{sender} → {event.get('channel')}"
     user, agents = event.get("user"), event.get("chain") or []
     start = [] if agents[:1] == [user] else [user]  # an agent may be the originator
     return " → ".join(filter(None, [*start, *agents, event.get("tool"), event.get("channel")]))
 
 
 def _cause(event: Event, full: bool) -> str:
-    detail = _detail(event)
+    detail = detail_of(event)
     cause = ": ".join(str(detail[name]) for name in ("code", "message") if detail.get(name))
     return cause if full else _cut(cause, 3 * _SHORT)
 
@@ -136,8 +107,8 @@ def _cause(event: Event, full: bool) -> str:
 def _details(event: Event, full: bool) -> str:
     return "  ".join(
         f"{name}={_value(value, full)}"
-        for name, value in sorted(_detail(event).items())
-        if name not in _SAID_ELSEWHERE and value != [] and (name, value) != ("attempts", 1)
+        for name, value in sorted(detail_of(event).items())
+        if name not in SHOWN_ELSEWHERE and value != [] and (name, value) != ("attempts", 1)
     )
 
 

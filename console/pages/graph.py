@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from reachbus.bus import subjects
 from reachbus.config.model import Config
 from reachbus.console.pages.layout import Ends, Key, Layout
 
@@ -51,6 +52,8 @@ class Graph:
         self.left_out = max(len(ranked) - _MAX_EDGES, 0)
         self.edges = dict(sorted(ranked[:_MAX_EDGES], key=lambda item: (item[1].cut, item[0])))
         self.nodes = {key: Node(*key, note=key[0]) for ends in self.edges for key in ends}
+        if gateway := self.nodes.get(("user", subjects.SYSTEM)):
+            gateway.note = "cards and alerts"
         idle = [key for a in agents if (key := ("agent", a["name"])) not in self.nodes]
         for agent in agents:
             key = ("agent", agent["name"])

@@ -1,28 +1,18 @@
 """A trace's events as nested spans on one time axis."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
-Event = dict[str, Any]
+from reachbus.audit import spans
+from reachbus.audit.spans import SHOWN_ELSEWHERE, Event, actor_of, detail_of, verb_of
 
-_VERBS = {"publish": "publishes", "ask": "asks", "relay": "relays", "broadcast": "broadcasts"}
 _DOINGS = {"agent": "handles", "channel": "notifies", "tool": "calls", "note": "notes"}
 _WAITING = ("unfinished", "pending", "awaiting_approval", "running", "unknown")
-_SHOWN_ELSEWHERE = {"changes", "deliveries", "verb", "code", "message", "round", "proposals"}
 _ALARMS = {"loop.cut": "cut", "refused": "refused", "dead_letter": "dead_letter", "alert": "alert"}
 
 
-@dataclass(eq=False)
-class Span:
-    id: str
-    began: float
-    parent: str | None = None
-    events: list[Event] = field(default_factory=list)
-    recipient: str | None = None  # of a delivery, which has no event until it ends
-    children: list["Span"] = field(default_factory=list)
-    depth: int = 0
-    leads_to_focus: bool = False
+class Span(spans.Span):
+    leads_to_focus = False
 
     @property
     def first(self) -> Event:
@@ -37,7 +27,7 @@ class Span:
 
     @property
     def actor(self) -> str:
-        return self.recipient or (self.first.get("chain") or [self.first.get("user") or ""])[-1]
+        return self.recipient or actor_of(self.first)
 
     @property
     def title(self) -> tuple[str, str]:
@@ -45,12 +35,14 @@ class Span:
         first = self.first
         target = first.get("channel") or first.get("tool") or first.get("topic") or ""
         if first["type"] == "message.sent":
-            return _VERBS.get(_detail(first).get("verb", ""), "sends"), target
+            return verb_of(first), target
         if self.kind == "tool" and not target:
             return "asks a person", ""
-        body = first.get("body")
-        if self.kind == "channel" and isinstance(body, dict) and body.get("priority") == "approval":
-            return "waits; an approval card goes to", target
+        if detail_of(first).get("sender"):
+            is_card = (
+                isinstance(body := first.get("body"), dict) and body.get("priority") == "approval"
+            )
+            return "asks for a decision on" if is_card else "sends an alert to", target
         verb = _DOINGS.get(self.kind) or _DOINGS.get(first["type"])
         return verb or "· " + first["type"].replace(".", " ").replace("_", " "), target
 
@@ -72,7 +64,7 @@ class Span:
 
     @property
     def cause(self) -> str:
-        return str(_detail(self.events[-1]).get("message") or "") if self.events else ""
+        return str(detail_of(self.events[-1]).get("message") or "") if self.events else ""
 
     @property
     def approvals(self) -> list[Event]:
@@ -84,33 +76,33 @@ class Span:
             name: value
             for event in self.events
             if event["type"] != "approval.given"
-            for name, value in _detail(event).items()
-            if name not in _SHOWN_ELSEWHERE and value not in ([], None)
+            for name, value in detail_of(event).items()
+            if name not in SHOWN_ELSEWHERE and value not in ([], None)
         }
-
-
-def _detail(event: Event) -> dict[str, Any]:
-    return event.get("detail") or {}
 
 
 class Waterfall:
     """`focus` is the span with the event `at`, or else the last effect."""
 
     def __init__(self, events: Sequence[Event], at: int | None) -> None:
-        spans = _gather(events)
-        self.spans = list(_in_order(spans))
+        self.spans = spans.spans_of(events, Span)
+        by_id = {span.id: span for span in self.spans}
         self.began = min(span.began for span in self.spans)
         self.ended = max(event["time"] for event in events)
         self.is_open = any(span.is_open for span in self.spans)
         self.focus = next((s for s in self.spans if any(e["seq"] == at for e in s.events)), None)
-        effects = [span for span in spans.values() if span.kind in ("tool", "channel")]
+        effects = [
+            span
+            for span in self.spans
+            if span.kind in ("tool", "channel") and not detail_of(span.first).get("sender")
+        ]
         last = max(effects, key=lambda span: span.began, default=None)
         longest = max(events, key=lambda event: len(event.get("chain") or ()))
         self.chain = span.first if (span := self.focus or last) else longest
         span = self.focus
         while span and not span.leads_to_focus:
             span.leads_to_focus = True
-            span = spans.get(span.parent or "")
+            span = by_id.get(span.parent or "")
 
     def took(self, span: Span) -> float:
         return float((self.ended if span.is_open else span.events[-1]["time"]) - span.began)
@@ -120,31 +112,3 @@ class Waterfall:
         whole = (self.ended - self.began) or 1
         offset, width = (span.began - self.began) / whole, self.took(span) / whole
         return f"{offset * 98.5:.2f}%", f"{max(width * 98.5, 1.5):.2f}%"
-
-
-def _gather(events: Sequence[Event]) -> dict[str, Span]:
-    spans: dict[str, Span] = {}
-    for event in sorted(events, key=lambda event: (event["time"], event["seq"])):
-        id, began = (
-            event.get("span") or f"event-{event['seq']}",
-            event.get("began") or event["time"],
-        )
-        span = spans.setdefault(id, Span(id, began))
-        span.events.append(event)
-        span.parent = span.parent or event.get("parent")
-        for agent, delivery in (_detail(event).get("deliveries") or {}).items():
-            spans.setdefault(delivery, Span(delivery, began, id)).recipient = agent
-    return spans
-
-
-def _in_order(spans: dict[str, Span]) -> Iterator[Span]:
-    roots: list[Span] = []
-    for span in sorted(spans.values(), key=lambda span: span.began):
-        parent = spans.get(span.parent or "")  # it may be on an earlier page, or past retention
-        (parent.children if parent and parent is not span else roots).append(span)
-    stack = roots[::-1]
-    while stack:
-        yield (span := stack.pop())
-        for child in reversed(span.children):
-            child.depth = span.depth + 1
-            stack.append(child)

@@ -39,6 +39,7 @@ function actions.publish(action, detail)
   detail.changes, detail.auto_fixed = action.changes, action.fixed
   detail.failed_attempts = action.attempts > 0 and action.attempts or nil
   detail.code, detail.message = action.code, action.message
+  if action.by == 'reach' then detail.sender = action.by end  -- the chain is only its occasion
   out.event('action.' .. action.state, action, {
     span = action.id, action_id = action.id, parent = action.parent, began = action.began,
     tool = action.kind == 'tool' and action.target or action.source_tool,

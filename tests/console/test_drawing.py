@@ -41,3 +41,16 @@ def test_a_span_whose_parent_is_gone_is_a_root_and_an_open_delivery_shows():
     trace = Waterfall([sent | {"detail": {"deliveries": {"buyer": "d"}}}], None)
     assert [(span.depth, span.state) for span in trace.spans] == [(0, ""), (1, "unfinished")]
     assert (trace.spans[1].actor, trace.is_open) == ("buyer", True)
+
+
+def test_an_approval_card_is_the_gateways_and_no_effect_of_the_trace():
+    call = {"type": "action.awaiting_approval", "span": "a", "seq": 1, "time": 1}
+    call |= {"user": "alice", "chain": ["buyer"], "tool": "order.create"}
+    card = call | {"type": "action.succeeded", "span": "b", "parent": "a", "seq": 2, "time": 2}
+    card |= {"channel": "ops", "body": {"priority": "approval"}, "detail": {"sender": "reach"}}
+    trace = Waterfall([call, card], None)
+    assert [(span.actor, *span.title) for span in trace.spans] == [
+        ("buyer", "calls", "order.create"),
+        ("reach", "asks for a decision on", "ops"),
+    ]
+    assert trace.chain == call
