@@ -27,18 +27,22 @@ async def _verdicts(caller: Caller) -> list[dict[str, Any]]:
     contested = {tool for contest in caller.config.contests.values() for tool in contest.tools}
     tools = [tool for tool in await history.busiest(caller, "tool") if tool in contested]
     rounds: dict[str, dict[str, Any]] = {}
+    said: dict[str, dict[str, Any]] = {}  # by action; each event has its own trace's proposals
     for event in await history.latest(caller, "tool", tools):
         if event["type"] == "contest.decided":  # there is one in each trace that took part
             rounds.setdefault(event["span"], event)
+            entries = event["detail"].get("proposals", [])
+            said |= {entry["action_id"]: entry for entry in entries if "score" in entry}
     events = list(rounds.values())[:_VERDICTS]
-    entries = [event["detail"].get("proposals", [])[:_PROPOSALS] for event in events]
-    ids = [entry["action_id"] for each in entries for entry in each]
-    known = await caller.command("proposals", ids=ids)
+    shown = [event["detail"].get("proposals", [])[:_PROPOSALS] for event in events]
+    ids = [entry["action_id"] for each in shown for entry in each]
+    for id, kept in (await caller.command("proposals", ids=ids)).items():  # with the arguments
+        said[id] = kept | said.get(id, {})
     return [
         event["detail"]
         | {"event": event, "resource": event.get("body")}
-        | {"proposals": [entry | known.get(entry["action_id"], {}) for entry in each]}
-        for event, each in zip(events, entries, strict=True)
+        | {"proposals": [entry | said.get(entry["action_id"], {}) for entry in each]}
+        for event, each in zip(events, shown, strict=True)
     ]
 
 

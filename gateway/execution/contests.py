@@ -46,6 +46,11 @@ async def enter(core: Core, action: Action, args: dict[str, Any], tool: BoundToo
             "id": action.id,
             "fence": action.fence,
             "ballot": values.text(proposal),
+            "pitch": {
+                "score": proposal.score,
+                "stance": proposal.stance,
+                "reason": proposal.reason,
+            },
             "effect_digest": tool and values.digest(action.target, args),
             "idempotent": tool and tool.idempotent,
             "round": {

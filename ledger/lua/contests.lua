@@ -2,6 +2,7 @@
 -- deciding (with the arbiter), running (the winner's action) and holding.
 
 local MAX_BALLOT_BYTES = 1000000
+local MAX_ENTRIES, MAX_REASON_BYTES = 100, 32000  -- of one verdict's events
 
 local function save(round)
   return store.put('round:' .. round.key, round)
@@ -139,6 +140,7 @@ function ops.enter(o)
   end
   actions.release(action)
   action.stage, action.round, action.ballot = 'contest', round.key, o.ballot
+  action.pitch = o.pitch
   action.effect_digest, action.idempotent = o.effect_digest, o.idempotent
   if round.phase ~= 'open' then
     action.handicap = 'It came after the round had closed. '
@@ -180,17 +182,30 @@ function ops.rule(o)
   return contests.rule(o.round, o.by, o.answer, o.overrides)
 end
 
+-- A trace's event names every proposer, but tells only what was said within that trace: its user
+-- may read it, and redaction knows only that trace's values. A reason is left out rather than cut,
+-- since part of a sensitive value would not be recognised.
+local function entries_for(trace, waiting, budget)
+  local entries = {}
+  for index = 1, math.min(#waiting, MAX_ENTRIES) do
+    local action = waiting[index]
+    local entry, pitch = push(entries, {agent = action.by, action_id = action.id}), action.pitch
+    if pitch and action.trace == trace then
+      entry.score, entry.stance = pitch.score, pitch.stance
+      if #pitch.reason <= budget then entry.reason, budget = pitch.reason, budget - #pitch.reason end
+    end
+  end
+  return entries, budget
+end
+
 -- Only the first verdict on the round's latest form counts.
 function ops.verdict(o)
   local id, turn = string.match(o.round, '^(.+)%.(%d+)$')
   local round = id and by_id(id)
   if not round or round.phase ~= 'deciding' or round.turn ~= tonumber(turn) then return false end
-  local waiting, entries, places = waiting_in(round), {}, {}
+  local waiting, places, budget, entries = waiting_in(round), {}, MAX_REASON_BYTES
   round.reason, round.ranking = o.reason, {}
-  for _, action in ipairs(waiting) do
-    places[action.trace] = places[action.trace] or action
-    if #entries < 100 then push(entries, {agent = action.by, action_id = action.id}) end
-  end
+  for _, action in ipairs(waiting) do places[action.trace] = places[action.trace] or action end
   for rank, action_id in ipairs(o.ranking) do
     if position(round.proposals, action_id) and (rank == 1 or round.runner_up_goes) then
       push(round.ranking, action_id)
@@ -198,12 +213,14 @@ function ops.verdict(o)
   end
   local best = round.ranking[1] and actions.get(round.ranking[1])
   for trace, action in pairs(places) do
+    local before = budget
+    entries, budget = entries_for(trace, waiting, budget)
     out.event('contest.decided', action, {
       span = round.id, parent = action.parent, began = round.opened, tool = action.target,
       body = round.resource,
       detail = {contest = round.contest, round = round.id, winner = best and best.by,
         reason = o.reason, proposals = entries},
-    })
+    }, 150 * #entries + before - budget)
     local key = missed_key(trace, round.key)
     store.create(key, {
       closed = round.closed, voices = round.voices, winner = best and best.by, reason = o.reason,

@@ -7,12 +7,12 @@ out.adopted = {}  -- batches of a dead gateway, whose messages this one now owes
 local event_count, event_bytes = 0, math.huge
 
 -- `place` is anything that stands in a trace: it has `trace`, `user` and `chain`.
-function out.event(type, place, event)
+function out.event(type, place, event, detail_bytes)
   event_count = event_count + 1
   event.id, event.time, event.type = batch.id .. '-' .. event_count, now, type
   event.host, event.config = batch.host, version
   event.trace_id, event.user, event.chain = place.trace, place.user, place.chain
-  local bytes = 2000 + #(event.body or '') + #(event.result or '')
+  local bytes = 2000 + (detail_bytes or 0) + #(event.body or '') + #(event.result or '')
   event_bytes = event_bytes + bytes
   if event_bytes > EVENT_MESSAGE_BYTES then
     push(out.events, {})
