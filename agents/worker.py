@@ -175,7 +175,12 @@ class Worker:
                     raise
                 if refusal := _only_refusal(error):
                     return Done(error=_printable(refusal.failure))
-                _log.exception("%s failed in trace %s", delivery.topic, delivery.trace_id)
+                _log.exception(
+                    "%s failed in trace %s",
+                    delivery.topic,
+                    delivery.trace_id,
+                    extra={"trace_id": delivery.trace_id},
+                )
                 if pause is None or context._relayed:
                     failure = Failure("failed", f"{type(error).__name__}: {error}")
                     return Done(error=_printable(failure), crashed=True)

@@ -25,12 +25,14 @@ async def serve(site: Site, ready: Callable[[], None]) -> None:
     link = Link(connection, subjects.ARBITER)
 
     async def settle(message: Message) -> None:
+        round = None
         try:
-            verdict = decide(msgspec.json.decode(message.data, type=Round))
+            verdict = decide(round := msgspec.json.decode(message.data, type=Round))
             await link.request(Command(name="verdict", params=msgspec.structs.asdict(verdict)))
             puller.ack(message)  # only now, so that another arbiter takes over if this one dies
         except (ReachError, ValueError):
-            _log.exception("round.undecided")
+            for trace_id in {p.trace_id for p in round.proposals} if round else [None]:
+                _log.exception("round.undecided", trace_id=trace_id)
         finally:
             puller.release()
 

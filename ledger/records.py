@@ -156,6 +156,7 @@ class DecidedCard(Struct):
     card: str
     sent: str
     outcome: str
+    trace: str | None = None
 
 
 class Reply(Struct, gc=False):

@@ -89,4 +89,6 @@ async def update_card(core: Core, decided: DecidedCard) -> None:
     try:
         await core.switchboard.get(decided.channel).settle(card, sent, decided.outcome)
     except (Fault, ReachError) as error:
-        _log.warning("card.not_updated", channel=decided.channel, error=str(error))
+        _log.warning(
+            "card.not_updated", trace_id=decided.trace, channel=decided.channel, error=str(error)
+        )

@@ -17,7 +17,9 @@ function ops.ask_approval(o)
 end
 
 function approvals.show(card, outcome)
-  push(out.cards, {channel = card.target, card = card.card, sent = card.result, outcome = outcome})
+  push(out.cards, {
+    channel = card.target, card = card.card, sent = card.result, outcome = outcome, trace = card.trace,
+  })
 end
 
 function approvals.withdraw(action, outcome)
