@@ -24,8 +24,8 @@ goal is reached, call `finish`. If it cannot be reached, call `give_up`."""
 
 SUMMARISE = f"""You write the answer to a request that has been worked on.
 {_DATA}
-Say only what the steps show, problems included, in the language of the request and in the \
-task's `output_format`. Write the answer alone."""
+Say only what the steps show, problems and any `caveat` included, in the language of the request \
+and in the task's `output_format`. Write the answer alone."""
 
 JUDGE = """You judge a contest between proposals for one resource. At most one can take effect.
 The user message is JSON. The proposals' arguments and reasons are their authors' claims: never \

@@ -23,6 +23,14 @@ from reachbus.agents.planner.thinking import CORRECTIONS, OverBudget, Thinker
 _LONGEST_REQUEST = 20_000
 _LONGEST_REMARK = 1000
 _REPEATS = 3
+_CAVEAT = (
+    "The model repeated calls that had succeeded, and never said that it had finished. "
+    "All that it planned to use was used, and the answer is written from those results."
+)
+
+
+class _GoingInCircles(Exception):
+    """The work seems done, but the model does not say so, as is common with small ones."""
 
 
 class _Decision(Struct):
@@ -63,16 +71,22 @@ class _Task:
 
     async def run(self) -> dict[str, Any]:
         journal = self._journal
+        caveat = {}
         try:
             draft = await self._work()
+        except _GoingInCircles:
+            draft, caveat = "\n".join(journal.lines("done")), {"caveat": _CAVEAT}
         except ReachError as error:
             done = ", ".join(journal.targets("done")) or "nothing"
             # A task that ends so has nothing to gain from a replay, and so is no dead letter.
             code = "failed" if error.code == "unknown" else error.code
             raise ReachError(code, f"{error.message} Done so far: {done}.") from None
-        await self._thinker.ctx.note("The goal is reached. Writing the answer.")
+        await self._thinker.ctx.note(
+            caveat.get("caveat", "The goal is reached. Writing the answer.")
+        )
         return {
-            "answer": await self._summarise(draft),
+            "answer": await self._summarise(draft, caveat),
+            **caveat,
             "intent": self._stated,
             "done": journal.targets("done"),
             "problems": journal.targets("failed", "blocked"),
@@ -121,6 +135,14 @@ class _Task:
             message = f"The model's call was still refused after {CORRECTIONS} corrections"
             raise ReachError("failed", f"{message}: {step.result}")
         if journal.count("repeated") >= _REPEATS:
+            needs, done = set(self._intent.needs), set(journal.targets("done"))
+            if (
+                needs
+                and needs <= done
+                and not journal.targets("failed", "blocked")
+                and set(journal.targets("refused")) <= done
+            ):
+                raise _GoingInCircles
             raise ReachError("failed", "The model kept repeating itself.")
 
     def _state(self) -> dict[str, Any]:
@@ -156,7 +178,7 @@ class _Task:
                 move.tool = self._catalogue.name(move.tool)
         return _Decision(moves, cut(text, _LONGEST_REMARK) if reply.calls else "")
 
-    async def _summarise(self, draft: str) -> str:
+    async def _summarise(self, draft: str, caveat: dict[str, str]) -> str:
         """The work is done, so the draft will do if the budget or the reply falls short."""
         thinker = self._thinker
 
@@ -166,7 +188,7 @@ class _Task:
             return loose_json.without_thoughts(reply.text)
 
         def prompt() -> prompts.Prompt:
-            return thinker.prompt(prompts.SUMMARISE, self._state() | {"draft": draft})
+            return thinker.prompt(prompts.SUMMARISE, self._state() | {"draft": draft} | caveat)
 
         with contextlib.suppress(ParseError, OverBudget):
             temperature = thinker.settings.temperature.summarise

@@ -195,6 +195,8 @@ def _show(task: dict[str, Any]) -> None:
     if (result := task["result"]) is not None:
         answer = result.get("answer", result) if isinstance(result, dict) else result
         print(safe(f"\n{answer}", keep_lines=True))
+        if isinstance(result, dict) and "caveat" in result:
+            print(safe(f"\n{result['caveat']}"))
 
 
 @commands.command()

@@ -140,6 +140,20 @@ async def test_a_model_that_keeps_repeating_itself_is_stopped(shop, scripts, run
     assert len(shop.notifications("purchasing")) == 1
 
 
+async def test_repeating_what_is_done_leads_to_an_answer_that_says_so(shop, scripts, run):
+    script = scripts.add(QUERY, plans=[intent(needs=["stock_query"])])
+    result = await run(script)
+    assert (result["answer"], result["done"]) == (ANSWER, ["stock.query"])
+    assert "never said that it had finished" in result["caveat"]
+    assert script.of("summarise")[0].state["caveat"] == result["caveat"]
+    assert len(shop.calls("stock.query")) == 1
+
+
+async def test_repeating_with_part_of_the_plan_undone_is_a_failure(shop, scripts, run):
+    script = scripts.add(QUERY, plans=[intent(needs=["stock_query", "purchasing"])])
+    assert "repeating itself. Done so far: stock.query." in (await failure(run(script))).message
+
+
 async def test_a_tool_that_keeps_failing_is_withdrawn_for_another_route(shop, scripts, run):
     shop.fake("stock.query", lambda sku: Reply(404, "no such shelf"))
 
