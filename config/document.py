@@ -23,6 +23,8 @@ _WORDS: dict[str, Any] = {"": None, "~": None} | {
 }
 # A leading zero marks a code or a phone number, not a quantity.
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,99})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]+)?")
+# From web pages and Chinese keyboards: in the indentation, after a key's colon, or in its place.
+_ODD_SPACE = re.compile(r"^ *(?:[\w.-]+(?::[\xa0\u3000]|\uff1a)|[\xa0\u3000])", re.MULTILINE)
 
 
 class SyntaxProblem(ValueError):
@@ -163,6 +165,13 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> SyntaxProblem:
         message += f" {error.context} that begins on line {error.context_mark.line + 1}"
     if "\t" in written:
         advice = "indent with spaces, not tabs"
+    elif written.startswith("```"):
+        advice = "remove the ``` lines that came along from Markdown"
+    elif odd := _ODD_SPACE.search(
+        text, 0, error.problem_mark.index + len(written) if error.problem_mark else 0
+    ):
+        place = text.count("\n", 0, odd.start()) + 1
+        advice = f"line {place} has U+{ord(odd[0][-1]):04X}, where a plain space or colon belongs"
     elif "alias" in message:
         advice = 'put a glob in quotes, like "*"'
     elif "flow" in message and re.search(r"[$/=]\{", written):

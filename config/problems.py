@@ -31,7 +31,7 @@ def from_validation(
     error: ValidationError, within: Location = (), model: type[BaseModel] | None = None
 ) -> Iterator[Problem]:
     """Reword pydantic's findings. Values are left out: they may be secrets."""
-    findings = error.errors(include_url=False, include_input=False)
+    findings = error.errors(include_url=False, include_input=True)
     missing = [finding["loc"] for finding in findings if finding["type"] == "missing"]
     for finding in findings:
         location, kind = finding["loc"], finding["type"]
@@ -43,6 +43,8 @@ def from_validation(
             message = "there is no such field" + suggest(str(last), known, listed)
         elif kind == "missing":
             location, message = location[:-1], f"add the field `{last}`"
+        elif kind == "string_type" and finding["input"] is None:
+            message = "this has no value; give it text, or remove it"
         elif last == "[key]":
             message = "a name has up to 48 lower-case letters, digits, `-` and `_`"
         else:
