@@ -123,24 +123,34 @@ def dead_letters(
 
 
 @commands.command()
-def replay(id: Id, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR) -> None:
+def replay(
+    id: Id, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR, json: JsonOption = False
+) -> None:
     """Deliver a dead letter again. What its handler already did is not repeated."""
     _command(config, as_, "replay", id=id)
-    print("Replayed.")
+    _say({"id": id}, json, "Replayed.")
 
 
 @commands.command()
-def discard(id: Id, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR) -> None:
+def discard(
+    id: Id, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR, json: JsonOption = False
+) -> None:
     """Drop a dead letter. The audit trail keeps it."""
     _command(config, as_, "discard", id=id)
-    print("Discarded.")
+    _say({"id": id}, json, "Discarded.")
 
 
 @commands.command()
-def cancel(trace: Trace, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR) -> None:
+def cancel(
+    trace: Trace, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR, json: JsonOption = False
+) -> None:
     """Call off what has not happened yet in a trace."""
     stopped = _command(config, as_, "cancel", trace=trace)
-    print("Cancelled." if stopped else "The trace had nothing left to cancel.")
+    _say(
+        {"changed": stopped},
+        json,
+        "Cancelled." if stopped else "The trace had nothing left to cancel.",
+    )
 
 
 @commands.command()
@@ -155,15 +165,21 @@ def rollback(
 
 
 @commands.command()
-def pause(name: Name, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR) -> None:
+def pause(
+    name: Name, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR, json: JsonOption = False
+) -> None:
     """Hold back the work of an agent, tool or channel. Nothing is lost."""
-    print("Paused." if _command(config, as_, "pause", name=name) else "It was paused already.")
+    changed = _command(config, as_, "pause", name=name)
+    _say({"changed": changed}, json, "Paused." if changed else "It was paused already.")
 
 
 @commands.command()
-def resume(name: Name, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR) -> None:
+def resume(
+    name: Name, config: ConfigOption = CONFIG, as_: AsOption = OPERATOR, json: JsonOption = False
+) -> None:
     """Let what was paused go on."""
-    print("Resumed." if _command(config, as_, "resume", name=name) else "It was not paused.")
+    changed = _command(config, as_, "resume", name=name)
+    _say({"changed": changed}, json, "Resumed." if changed else "It was not paused.")
 
 
 @commands.command()
@@ -198,9 +214,10 @@ def decide(
     reason: Reason = "",
     config: ConfigOption = CONFIG,
     as_: AsOption = OPERATOR,
+    json: JsonOption = False,
 ) -> None:
     """Choose a round's winner, as one of its deciders or as an operator."""
     if (winner is None) != nobody:
         raise ReachError("invalid", "Name the winning agent, or give --nobody.")
     _command(config, as_, "decide", round=round, winner=winner, reason=reason)
-    print("Decided.")
+    _say({"round": round, "winner": winner}, json, "Decided.")

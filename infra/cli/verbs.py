@@ -1,9 +1,12 @@
 """The SDK's verbs, from a shell."""
 
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from reachbus.bus.errors import ReachError
 from reachbus.infra.cli.common import (
     CONFIG,
     OPERATOR,
@@ -15,10 +18,23 @@ from reachbus.infra.cli.common import (
     with_client,
 )
 
+if TYPE_CHECKING:
+    from reachbus.agents import Client
+
 commands = typer.Typer()
 
 Value = Annotated[str, typer.Argument(metavar="[JSON]", help="A value, or - for standard input.")]
 Timeout = Annotated[float | None, typer.Option(help="Stop waiting after this many seconds.")]
+
+
+def _act(config: Path, as_: str, json: bool, verb: Callable[["Client"], Awaitable[Any]]) -> None:
+    try:
+        print_json(with_client(config, as_, verb), indent=None if json else 2)
+    except ReachError as error:
+        if (as_, error.code) != (OPERATOR, "denied"):
+            raise
+        advice = "The operator only inspects and repairs. Act as a user, with --as NAME."
+        raise ReachError("denied", advice, error.trace_id) from error
 
 
 @commands.command()
@@ -33,8 +49,7 @@ def call(
 ) -> None:
     """Run a tool and print its result."""
     value = parse_json(args)
-    result = with_client(config, as_, lambda r: r.call(tool, value, key=key, timeout=timeout))
-    print_json(result, indent=None if json else 2)
+    _act(config, as_, json, lambda r: r.call(tool, value, key=key, timeout=timeout))
 
 
 @commands.command()
@@ -49,5 +64,4 @@ def ask(
 ) -> None:
     """Ask a topic's agent and print its answer."""
     value = parse_json(body)
-    answer = with_client(config, as_, lambda r: r.ask(topic, value, to=to, timeout=timeout))
-    print_json(answer, indent=None if json else 2)
+    _act(config, as_, json, lambda r: r.ask(topic, value, to=to, timeout=timeout))
