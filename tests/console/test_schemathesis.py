@@ -2,13 +2,18 @@
 
 import os
 import re
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 from support.console import Console, shop
 from support.target import Target
 
+# Where there was no uv, ./dev has put one in the checkout.
+UV = shutil.which("uv") or Path(__file__).parents[2] / ".uv" / "bin" / "uv"
 # In an environment of its own, since it needs an older jsonschema-rs than ours.
-SCHEMATHESIS = ["uv", "tool", "run", "--from", "schemathesis==4.32.5", "st"]
+SCHEMATHESIS = ["tool", "run", "--python", sys.executable, "--from", "schemathesis==4.32.5", "st"]
 QUICK = ["--phases", "fuzzing", "--max-examples", "5"]
 FULL = ["--phases", "examples,coverage,fuzzing", "--max-examples", "100"]
 HOOKS = """
@@ -43,7 +48,7 @@ async def test_no_request_causes_a_server_error(tmp_path):
             words = ["run", f"{stack.url}/openapi.json", "-H", f"Authorization: Bearer {token}"]
             words += ["--checks", "not_a_server_error", "--seed", "1", "--max-redirects", "0"]
             done = subprocess.run(
-                [*SCHEMATHESIS, *words, *(FULL if os.environ.get("REACH_FUZZ") else QUICK)],
+                [UV, *SCHEMATHESIS, *words, *(FULL if os.environ.get("REACH_FUZZ") else QUICK)],
                 cwd=tmp_path,
                 env=os.environ | env | {"SCHEMATHESIS_HOOKS": "hooks.py", "NO_PROXY": "127.0.0.1"},
                 capture_output=True,
