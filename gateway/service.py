@@ -118,17 +118,16 @@ class _Gateway:
 
     async def _keep_ticking(self) -> None:
         """Renews the lease, fires due timers and takes over from the dead."""
-        core, halted = self._core, False
+        core, trouble = self._core, None
         while True:
             self._tick_now.clear()
             self._next_tick = float("inf")
             self._tick_within(_TICK_SECONDS)
-            version = core.rules.version
-            was_halted = halted
-            halted = await core.ledger.run("tick", {"version": version, "idle": self._draining})
-            if halted and not was_halted:
+            tick, before = {"version": core.rules.version, "idle": self._draining}, trouble
+            trouble = await core.ledger.run("tick", tick)
+            if trouble == "halted" != before:
                 _log.error("ledger.halted", advice="See `reach actions`; `reach resume ledger`.")
-            if self._newest_version < version:
+            if trouble == "behind":
                 raise ReachError("unavailable", "The ledger has lost its configuration.")
             if self._newest_version > core.rules.version:
                 await core.reload(beyond=core.rules.version)

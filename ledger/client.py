@@ -61,6 +61,7 @@ class Ledger:
         self.mark = 0  # the number of the latest batch that changed something
         self._witnessed: dict[str, int] = {}
         self._lease = lease
+        self.leased_until = 0.0  # in monotonic time
         self.on_reply: OnReply | None = None
         self._host = socket.gethostname()
         self._queue: list[_Queued] = []
@@ -119,6 +120,10 @@ class Ledger:
         self.configure(config)
         text = msgspec.json.encode(raw).decode()
         return int(await self.run("store_config", {"text": text, "agents": list(config.agents)}))
+
+    async def halt(self) -> None:
+        """Stop what is not idempotent, as after any other loss of changes."""
+        await self.run("halt", {"reason": "The ledger was restored from a backup."})
 
     async def load_config(self) -> tuple[int, Config] | None:
         version, text = await self.redis.mget("config:version", "config")
@@ -197,6 +202,7 @@ class Ledger:
                     _log.warning("ledger.unreachable", error=str(error))
                 await asyncio.sleep(_RETRY_SECONDS)
         reply = _decode_reply(data)
+        self.leased_until = leased_until
         if reply.kept:  # its mark vouches for all that came before it
             self.mark = number
             self._witnessed = dict(self._witnessed.items() - witnessed.items())

@@ -22,7 +22,7 @@ _SENTINEL_SECONDS = 1
 _WAIT_MILLISECONDS = 1000
 
 
-class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):
+class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
     """Waits for a free connection, as the plain pool does."""
 
 

@@ -63,6 +63,10 @@ async def _attempt(core: Core, action: Action, tool: BoundTool, args: dict[str, 
         result = values.text(await tool.act(args, lookups.attempt(core, action, tool)))
     except Fault as fault:
         report = retries.after_fault(action, fault, _traits(tool), time.time())
+        if time.monotonic() > core.ledger.leased_until:
+            report.pop(
+                "healthy", None
+            )  # this gateway was held up, so the target may not be to blame
         return report | {"breaker": spec.breaker.model_dump()}
     if spec.read_back and spec.read_back.confirm:
         message = f"{action.target} reported success, but the read-back does not show it."

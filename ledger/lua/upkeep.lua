@@ -30,6 +30,7 @@ end
 function ops.tick(o)
   call('HSET', 'gateway-versions', batch.gateway, o.version)
   if o.idle then return end
+  if o.version > version then return 'behind' end
   for _, entry in ipairs(call('ZRANGEBYSCORE', 'due', '-inf', now, 'LIMIT', 0, TIMERS_AT_ONCE)) do
     -- An earlier timer of this tick may have moved or removed this one.
     local time = call('ZSCORE', 'due', entry)
@@ -47,7 +48,7 @@ function ops.tick(o)
     end
     actions.forget_old()
   end
-  return losses.is_halted()
+  return losses.is_halted() and 'halted'
 end
 
 function ops.retire()

@@ -86,3 +86,20 @@ async def _interrupt(target, monkey, alice):
     killed.set()
     await asyncio.gather(*calls)
     return time.monotonic() - began if target.requests > before + 20 else None
+
+
+async def test_a_gateway_does_not_blame_the_target_for_its_own_stall():
+    async with Target() as target:
+        config = chaos_orders.config(target) | {"agents": {}}
+        config["tools"]["plain"]["timeout"] = "3s"
+        with Stack(config) as stack:
+            async with stack.connect("alice") as alice:
+                target.before_answer = lambda _: asyncio.sleep(60)
+                names = [f"plain-{number}" for number in range(8)]
+                calls = asyncio.gather(*(chaos_orders.place(alice, name) for name in names))
+                await eventually(lambda: target.requests == len(names))
+                with stack.paused("gateway"):
+                    await asyncio.sleep(4)  # past its lease, and its calls' time-outs
+                assert {code for _, code, _ in await calls} == {"unknown"}
+                target.before_answer = None
+                await alice.call("plain", {"n": "the breaker is closed"})

@@ -36,7 +36,7 @@ async def place(verbs, name):
     try:
         result = await verbs.call(name.split("-")[0], {"n": name})
     except ReachError as error:
-        return name, error.code, error.action_id
+        return name, error.code, error.action_id if error.code == "unknown" else error.message
     assert result in ({"n": name}, {"seen": True})  # the second is a read-back's
     return name, "succeeded", None
 
@@ -68,20 +68,23 @@ class Orders:
             return await self._alice.ask("order", {"names": names, "together": way == 1})
         return await asyncio.gather(*(place(self._alice, name) for name in names))
 
-    async def judge(self, operator):
+    async def judge(self, operator, others=None):
+        """`others` counts, by state, the actions that are not part of this load."""
         from support.stack import eventually
 
         effects = self._target.effects
         heard = [each for group in await asyncio.gather(*self._tasks) for each in group]
         assert len(heard) == self.sent
         assert not [name for name, count in effects.items() if count > 1], "repeated"
-        assert not [each for each in heard if each[1] not in ("succeeded", "unknown")]
+        refused = [each for each in heard if each[1] not in ("succeeded", "unknown")]
+        assert not refused, (len(refused), refused[:5])
         assert all(effects[name] for name, code, _ in heard if code == "succeeded")
         doubted = {id: name for name, code, id in heard if code == "unknown"}
         assert not [name for name in doubted.values() if name.startswith("keyed")]
 
         async def settled():
-            counts = await operator.command("counts")
+            counts = Counter(await operator.command("counts"))
+            counts.subtract(others or {})
             parked = await operator.command("actions", state="unknown", limit=10_000)
             self._unknown = names = [doubted[each["id"]] for each in parked]
             found = [name for name in names if name.startswith("checked") and effects[name]]
