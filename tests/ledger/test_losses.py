@@ -24,17 +24,6 @@ def call(world, tool, gateway=0, **fields):
     return request
 
 
-def work_off(world):
-    for _ in range(6):
-        world.pass_time(1)
-        world.run(*(gateway.tick() for gateway in world.gateways))
-        work, world.work = world.work, []
-        world.run(*map(world.step, work))
-        reports, world.reports = world.reports, []
-        world.run(*(gateway.report(args) for gateway, args in reports))
-        Snapshot(world.redis).check()
-
-
 def states(world):
     found = Snapshot(world.redis).actions.values()
     return sorted((each["target"], each["state"]) for each in found if each["kind"] == "tool")
@@ -50,13 +39,13 @@ def test_what_was_waiting_at_the_backup_is_not_done_again(world):
         call(world, tool)
     switch(world, agents.resume, "principal:alice")
     saved = backup(world)
-    work_off(world)
+    world.work_off()
     restore(world, saved)
 
-    work_off(world)
+    world.work_off()
     assert states(world) == [("checked", "succeeded"), ("keyed", "pending"), ("plain", "unknown")]
     switch(world, agents.resume, "ledger")
-    work_off(world)
+    world.work_off()
     assert states(world) == [("checked", "succeeded"), ("keyed", "succeeded"), ("plain", "unknown")]
     assert set(world.effects.values()) == {1}
 
@@ -65,13 +54,13 @@ def test_what_was_waiting_at_the_backup_is_not_done_again(world):
 def test_a_forgotten_request_that_comes_again_is_parked(world, tool):
     saved = backup(world)
     request = call(world, tool)
-    work_off(world)
+    world.work_off()
     restore(world, saved)
 
     world.run(world.admit(world.gateways[0], "alice", request))
-    work_off(world)
+    world.work_off()
     switch(world, agents.resume, "ledger")
-    work_off(world)
+    world.work_off()
     assert states(world) == [(tool, "unknown")]
     assert set(world.effects.values()) == {1}
 
@@ -80,16 +69,16 @@ def test_a_handler_is_run_again_and_repeats_nothing(world):
     world.run(world.admit(world.gateways[0], "alice", world.number(Send(verb="ask", topic="a"))))
     saved, [delivery] = backup(world), world.deliveries
     call(world, "plain", delivery=delivery, key="first call")
-    work_off(world)
+    world.work_off()
     restore(world, saved)
-    work_off(world)
+    world.work_off()
     world.deliveries.clear()
 
     world.pass_time(100)
     switch(world, agents.resume, "ledger")
     assert list(world.deliveries) == [delivery]
     call(world, "plain", delivery=delivery, key="first call")
-    work_off(world)
+    world.work_off()
     assert states(world) == [("plain", "unknown")]
     assert set(world.effects.values()) == {1}
 
@@ -97,35 +86,31 @@ def test_a_handler_is_run_again_and_repeats_nothing(world):
 def test_new_work_waits_for_the_operator_unless_it_is_idempotent(world):
     saved = backup(world)
     call(world, "look")
-    work_off(world)
+    world.work_off()
     witness = world.gateways[0].ledger
     world.run(world.kill(world.gateways[0]))
     restore(world, saved)
     world.gateways[0].ledger.witness(witness.id, witness.mark)  # as read from JetStream
-    work_off(world)
+    world.work_off()
 
     world.pass_time(100)
     call(world, "plain")
     call(world, "look")
-    work_off(world)
+    world.work_off()
     assert states(world) == [("look", "succeeded"), ("plain", "pending")]
     assert [event["type"] for event in world.events.values()].count("ledger.lost") == 1
     switch(world, agents.resume, "ledger")
-    work_off(world)
+    world.work_off()
     assert states(world) == [("look", "succeeded"), ("plain", "succeeded")]
 
 
 def test_an_operator_can_have_a_doubted_action_run(world):
     gateway = world.gateways[0]
-    world.run(_halt(gateway))
+    world.run(gateway.ledger.halt())
     call(world, "plain")
-    work_off(world)
+    world.work_off()
     [id] = Snapshot(world.redis).sets["actions:unknown"]
     world.run(actions.resolve(world.caller(gateway), id, "retry"))
     switch(world, agents.resume, "ledger")
-    work_off(world)
+    world.work_off()
     assert states(world) == [("plain", "succeeded")]
-
-
-async def _halt(gateway):
-    await gateway.ledger.run("halt", {"reason": "It was restored."})

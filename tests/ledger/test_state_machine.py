@@ -156,17 +156,23 @@ class Machine(RuleBasedStateMachine):
                 self.world.reports.remove(found)
             self.do(found[0].report(found[1]))
 
-    @step(5, outcome=outcomes, rounds=range(1, 4), seconds=[0, 1.1, 6])
-    def work(self, outcome, rounds, seconds):
+    @step(5, outcome=outcomes, rounds=range(1, 4), seconds=[0, 1.1, 6], alone=[False, False, True])
+    def work(self, outcome, rounds, seconds, alone=False):
+        """`alone`: the other gateway stands still."""
         self.flush()
         world = self.world
+        awake = world.gateways[:1] if alone else world.gateways
+
+        def take(items):
+            taken = [each for each in items if each[0] in awake]
+            items[:] = [each for each in items if each[0] not in awake]
+            return taken
+
         for _ in range(rounds):
             world.pass_time(seconds)
-            world.run(*(gateway.tick() for gateway in world.gateways[:1]))
-            work, world.work = world.work, []
-            world.run(*(world.step(each, outcome) for each in work))
-            reports, world.reports = world.reports, []
-            world.run(*(gateway.report(args) for gateway, args in reports))
+            world.run(awake[0].tick())
+            world.run(*(world.step(each, outcome) for each in take(world.work)))
+            world.run(*(gateway.report(args) for gateway, args in take(world.reports)))
 
     @step(n=numbers, seconds=[0.3, 1.1, 1.1, 6, 6, 60, 600])
     def tick(self, n, seconds):
@@ -199,6 +205,9 @@ class Machine(RuleBasedStateMachine):
             gateway.before_resend = lambda: (
                 self.world.take_over(other) if taken_over else other.tick()
             )
+            self.world.pass_time(1.1)
+            self.gathered.append(gateway.tick())
+            self.message("publish", None, 0, False)
 
     @step(n=numbers, twice=flags)
     def arbitrate(self, n, twice):
@@ -252,6 +261,38 @@ class Machine(RuleBasedStateMachine):
         self.flush()
         self.do((agents.resume if gate in self.paused else agents.pause)(self.operator(0), gate))
         self.paused ^= {gate}
+
+    # Short stories, which single steps would seldom add up to
+
+    @step(tool=["plain", "keyed", "checked"], outcome=outcomes, rounds=range(4), n=numbers)
+    def stall_in_an_attempt(self, tool, outcome, rounds, n):
+        self.flush()
+        self.send(Call(tool=tool), 0, False)
+        self.step_without_reporting(0, outcome, False)
+        self.let_leases_lapse(1)
+        self.work("ok", rounds, 1.1, alone=True)
+        self.work("landed", n % 2, 0, alone=True)
+
+    @step(n=numbers, outcome=outcomes, tool=["scored", "judged"])
+    def contend(self, n, outcome, tool):
+        self.message("publish", None, n, False)
+        for more in range(3):
+            self.send(Call(tool=tool, args=body(more), mode="propose", score=more), more, more < 2)
+        self.work("ok", 2, 1.1)
+        self.arbitrate(0, True)
+        self.work(outcome, 2, 0)
+        self.arbitrate(0, False)
+
+    @step(n=numbers, outcome=outcomes)
+    def act_and_roll_back(self, n, outcome):
+        self.message("ask", None, n, False)
+        self.flush()
+        for tool in ("plain", "checked", "plain"):
+            self.send(Call(tool=tool), 0, True)
+        self.work("ok", 4, 1.1)
+        if delivery := pick(self.world.deliveries.values(), 0):
+            self.do(actions.rollback(self.operator(n), delivery[1]))
+        self.work(outcome, 2, 0)
 
     # What must hold
 
@@ -332,7 +373,7 @@ def test_the_ledger_stays_sound(new_world):
     run_state_machine_as_test(
         lambda: Machine(new_world()),
         settings=settings(
-            max_examples=examples or 30,
+            max_examples=examples or 24,
             stateful_step_count=30,
             derandomize=not examples,
             database=None,

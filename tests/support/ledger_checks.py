@@ -141,7 +141,9 @@ def check_history(events):
         if event["type"] == "contest.decided":
             first = verdicts.setdefault(detail["round"], event)
             assert first["id"].split("-")[0] == event["id"].split("-")[0]
+        action = event.get("action_id"), event.get("trace_id")
+        if "changes" in detail and "body" in event:  # a first event; its id may have had a use
+            assert states.pop(action, "failed") in ENDED - {"succeeded", "rolled_back"}
         for state, _ in detail.get("changes", ()):
-            action = event["action_id"], event["trace_id"]
             assert (states.get(action), state) in documented, event
             states[action] = state

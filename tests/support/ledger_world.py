@@ -28,6 +28,7 @@ from reachbus.gateway.commands.dispatch import Caller
 from reachbus.gateway.core import Core
 from reachbus.gateway.execution.runner import advance
 from reachbus.ledger import client
+from support.ledger_checks import Snapshot
 
 LEASE = 3
 _NOWHERE = "http://127.0.0.1:1"  # never called: `act` and `send` are replaced
@@ -168,6 +169,7 @@ class World:
         self.gateways, self.work, self.reports, self.adopted, self.errors = [], [], [], [], []
         self.events, self.answers, self.deliveries, self.rounds = {}, {}, {}, []
         self.effects, self._keys, self.batches = Counter(), set(), {}
+        self.process = "first"  # that sends the requests
         self.intents = {}  # by action, unless its owner or an operator has ruled out an effect
         self._numbers, self.one_batch = itertools.count(), asyncio.Lock()
         self.run(self.start_gateway())
@@ -226,7 +228,7 @@ class World:
             await gateway.tick()
 
     def number(self, request):
-        request.id, request.reply = f"r{next(self._numbers)}", "here"
+        request.id, request.reply = f"{self.process}.{next(self._numbers)}", "here"
         return request
 
     def admit(self, gateway, sender, request):
@@ -237,10 +239,22 @@ class World:
 
     async def step(self, work, outcome="ok", lapsed=False):
         self.outcome, action = outcome, work[1]
+        work[0].ledger.leased_until = math.inf
         harmless = lapsed or OUTCOMES[outcome][1] in (Refused, NotSent, Throttled)
         if harmless and self.intents.get(action.id) == action.fence:
             del self.intents[action.id]
         await advance(work[0].core, action, 0 if lapsed else math.inf)
+
+    def work_off(self):
+        """Six seconds in which everything goes well."""
+        for _ in range(6):
+            self.pass_time(1)
+            self.run(*(gateway.tick() for gateway in self.gateways))
+            work, self.work = self.work, []
+            self.run(*map(self.step, work))
+            reports, self.reports = self.reports, []
+            self.run(*(gateway.report(args) for gateway, args in reports))
+            Snapshot(self.redis).check()
 
     def hear(self, reply):
         for result in reply.results:
