@@ -108,6 +108,9 @@ async def put_in_force(project: Project, file: ConfigFile, site: Site) -> Applie
         await streams.create_streams(hub, file.config)
         changed = _hand_out_keys(project, file.config, site)
         version = await ledger.store_config(file.raw)
+        if project.restored.exists():
+            await ledger.halt()
+            project.restored.unlink()
         await Tokens(ledger).keep_only(keys.principals(file.config))
         await streams.delete_other_streams(hub, file.config)
         deadline = asyncio.get_running_loop().time() + _GATEWAY_PATIENCE

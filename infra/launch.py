@@ -52,7 +52,7 @@ def agent_specs(project: Project, file: ConfigFile, inherited: Mapping[str, str]
     for name, agent in file.config.agents.items():
         if not agent.replicas or not (command := command_of(agent)):
             continue
-        own = {key: _as_text(value) for key, value in resolve(agent.env, variables).items()}
+        own = {key: as_text(value) for key, value in resolve(agent.env, variables).items()}
         if agent.planner:
             section = resolve(agent.planner.model_dump(), variables)
             own[planner.VARIABLE] = json.dumps(section)
@@ -74,5 +74,5 @@ def agent_specs(project: Project, file: ConfigFile, inherited: Mapping[str, str]
     return specs
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -38,6 +38,7 @@ class Project:
         self.file = config.absolute()
         self.folder = self.file.parent
         self.state = self.folder / ".reach"
+        self.restored = self.state / "restored"  # is there until the ledger has been told
 
     def variables(self) -> dict[str, str]:
         try:

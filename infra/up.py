@@ -31,7 +31,7 @@ async def running(project: Project) -> AsyncIterator["Up"]:
     if not project.file.exists():
         project.read()  # says so, before a state folder is made in the wrong place
     services.allow_many_files()
-    with _alone_in(project) as lock:
+    with alone_in(project) as lock:
         up = Up(project, Supervisor(project.folder, lock))
         try:
             commands: dict[str, Any] = {"status": up.status, "apply": up.apply, "rotate": up.rotate}
@@ -43,7 +43,7 @@ async def running(project: Project) -> AsyncIterator["Up"]:
 
 
 @contextlib.contextmanager
-def _alone_in(project: Project) -> Iterator[int]:
+def alone_in(project: Project) -> Iterator[int]:
     project.make_state()
     with (project.state / "up.lock").open("w") as lock:
         for patience in range(100, -1, -1):  # the last one's children may still be ending

@@ -14,6 +14,7 @@ from reachbus.infra.terminal import safe
 GROUPS = [
     "starting",
     "running",
+    "hosting",
     "verbs",
     "tasks",
     "imports",
