@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -36,6 +37,7 @@ def main() -> None:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+    app.callback()(_own_options)
     for group in GROUPS:
         app.add_typer(import_module(f"{__name__}.{group}").commands)
     try:
@@ -48,6 +50,22 @@ def main() -> None:
         if advice := missing_extra(error):
             sys.exit(advice)
         raise
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"reach {version('reachbus')}")
+        raise typer.Exit
+
+
+def _own_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Typer reads the options of `reach` itself from this signature."""
 
 
 def _command_first(words: list[str]) -> list[str]:

@@ -50,7 +50,7 @@ def login(
     name: Annotated[str, typer.Argument(metavar="[NAME]")] = OPERATOR,
     config: ConfigOption = CONFIG,
 ) -> None:
-    """Print a link to the console that works once, within ten minutes."""
+    """Print a link to the console. It works once, within ten minutes."""
     from reachbus.infra.logins import login_link
     from reachbus.infra.project import Project
 
@@ -77,7 +77,7 @@ def token(
 
 @commands.command()
 def tokens(config: ConfigOption = CONFIG, json: JsonOption = False) -> None:
-    """List the tokens, console sessions and login links that still work."""
+    """List the tokens, sessions and login links that still work."""
     from reachbus.infra.logins import open_tokens
     from reachbus.infra.project import Project
 
@@ -120,7 +120,7 @@ def mcp(
     ] = 50,
     config: ConfigOption = CONFIG,
 ) -> None:
-    """Serve a principal's tools to an MCP client, on standard input and output."""
+    """Serve a principal's tools to an MCP client. Uses standard input and output."""
     from reachbus.console.mcp.stdio import serve
     from reachbus.infra.project import Project
 

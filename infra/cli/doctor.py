@@ -21,7 +21,7 @@ def doctor(
     config: ConfigOption = CONFIG,
     json: JsonOption = False,
 ) -> None:
-    """The checklist before going live, and what each agent could reach."""
+    """The checklist before going live. Also shows what each agent could reach."""
     from reachbus.infra.doctor.examination import examine
     from reachbus.infra.project import Project
 

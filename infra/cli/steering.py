@@ -99,7 +99,7 @@ def resolve(
     as_: AsOption = OPERATOR,
     json: JsonOption = False,
 ) -> None:
-    """Settle an action whose outcome is unknown, once you have looked at its target."""
+    """Settle an action whose outcome is unknown. Look at its target first."""
     said = {"succeeded": succeeded is not None, "failed": failed, "retry": retry}
     if sum(said.values()) != 1:
         raise ReachError("invalid", "Give exactly one of --succeeded JSON, --failed and --retry.")
@@ -116,7 +116,7 @@ def dead_letters(
     as_: AsOption = OPERATOR,
     json: JsonOption = False,
 ) -> None:
-    """List messages and notifications that could not be delivered."""
+    """List what could not be delivered."""
     rows = _command(config, as_, "dead_letters", limit=limit)
     columns = ["id", "agent", "channel", "trace_id", "reason"]
     print_rows(rows, columns, json, empty="No dead letters.")
@@ -195,7 +195,7 @@ def agents(
 def contests(
     config: ConfigOption = CONFIG, as_: AsOption = OPERATOR, json: JsonOption = False
 ) -> None:
-    """List the rounds that are open, being decided or holding their resource."""
+    """List the rounds under way: open, in decision or holding."""
     rounds = _command(config, as_, "contests")
     rows = [
         {**round, "agent": each["agent"], "args": each["args"]}
@@ -216,7 +216,7 @@ def decide(
     as_: AsOption = OPERATOR,
     json: JsonOption = False,
 ) -> None:
-    """Choose a round's winner, as one of its deciders or as an operator."""
+    """Choose a round's winner, as a decider or an operator."""
     if (winner is None) != nobody:
         raise ReachError("invalid", "Name the winning agent, or give --nobody.")
     _command(config, as_, "decide", round=round, winner=winner, reason=reason)

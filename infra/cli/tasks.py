@@ -41,7 +41,7 @@ def task(
     as_: AsOption = OPERATOR,
     json: JsonOption = False,
 ) -> None:
-    """Give a planner a task, show its progress, and print the answer."""
+    """Give a planner a task. Shows its progress, and prints the answer."""
 
     async def work(reach: "Client") -> dict[str, Any]:
         topic, name = await _planner(reach, planner)

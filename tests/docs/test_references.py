@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,11 @@ def test_the_readme_leads_to_every_page():
 def test_the_command_line_page_names_every_command(group):
     listing = subprocess.check_output([*REACH, *group, "--help"], text=True).split("Commands:")[1]
     assert set(re.findall(r"(?m)^  (\S+)", listing)) - code_words("cli.md") == set()
+
+
+def test_the_version_is_the_distributions():
+    printed = subprocess.check_output([*REACH, "--version"], text=True)
+    assert printed == f"reach {version('reachbus')}\n"
 
 
 def test_the_protocol_page_names_every_command():
