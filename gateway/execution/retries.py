@@ -113,5 +113,5 @@ def after_fault(action: Action, fault: Fault, traits: Traits, now: float) -> Rep
 
 def park(action: Action) -> Report:
     advice = f" It may have taken effect; settle it with `reach resolve {action.id}`."
-    message = (action.message or "").removesuffix(advice) + advice
+    message = (action.message or "").removesuffix(advice).removesuffix(".") + "." + advice
     return {"state": "unknown", "code": "unknown", "message": message}
