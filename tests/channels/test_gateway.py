@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import re
 import textwrap
 from collections import Counter
@@ -400,6 +401,20 @@ async def test_a_card_that_is_decided_while_it_is_sent_is_updated(world, alice, 
     world.slack.resume.set()
     assert (await failure(job.wait())).code == "rejected"
     await eventually(lambda: "Rejected by bob" in world.slack.text)
+
+
+async def test_a_card_that_cannot_be_updated_is_logged_with_its_trace(world, alice, monkeypatch):
+    job = await alice.start("order.slack", {"sku": "stuck"})
+    await eventually(lambda: "stuck" in world.slack.text)
+
+    def refuse(request):
+        raise world.slack.error("message_not_found")
+
+    monkeypatch.setattr(world.slack, "read", refuse)
+    await job.cancel()
+    found = await eventually(lambda: re.search(r"\{.*card.not_updated.*\}", world.stack.logs()))
+    line = json.loads(found[0])
+    assert (line["trace_id"], line["level"]) == (job.trace_id, "warning")
 
 
 async def test_a_template_is_changed_while_all_runs(world, alice):

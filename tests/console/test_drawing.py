@@ -1,8 +1,11 @@
 from itertools import combinations
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reachbus.config.model import Config
+from reachbus.console.pages.contests import _verdicts
 from reachbus.console.pages.filters import excerpt
 from reachbus.console.pages.layout import HEIGHT, WIDTH, Layout
 from reachbus.console.pages.waterfall import Waterfall
@@ -54,3 +57,24 @@ def test_an_approval_card_is_the_gateways_and_no_effect_of_the_trace():
         ("reach", "asks for a decision on", "ops"),
     ]
     assert trace.chain == call
+
+
+async def test_a_verdict_shows_scores_and_reasons_after_the_ledger_has_forgotten_them():
+    def decided(seq, *proposals):
+        fields = {"type": "contest.decided", "tool": "price.set", "span": "round", "time": 1}
+        return fields | {"seq": seq, "detail": {"proposals": list(proposals)}}
+
+    a, b = {"agent": "a", "action_id": "1"}, {"agent": "b", "action_id": "2"}
+    said = [a | {"score": 1, "reason": "dear"}, b | {"score": 2, "reason": "cheap"}]
+    answers = {
+        "traffic": {"actions": [{"tool": "price.set"}]},
+        "search": {"events": [decided(1, said[0], b), decided(2, a, said[1])]},
+        "proposals": {},
+    }
+
+    async def command(name, **params):
+        return answers[name]
+
+    config = Config(tools={"price.set": {}}, contests={"price": {"tools": ["price.set"]}})
+    (verdict,) = await _verdicts(SimpleNamespace(config=config, command=command))
+    assert verdict["proposals"] == said
