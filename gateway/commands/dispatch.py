@@ -91,6 +91,8 @@ async def accept(core: Core, sender: str, request: Command) -> None:
 async def _run(caller: Caller, request: Command, known: _Known, params: dict[str, Any]) -> None:
     core, id = caller.core, f"{caller.name} {request.id}"
     earlier = known.once and await core.ledger.run("claim_command", {"id": id})
+    if earlier == "running":  # that gateway will answer, or else the sender asks again
+        return
     if earlier is not False:
         lost = Failure("unknown", "The command was begun before. Look at what came of it.")
         value, failure = msgspec.json.decode(

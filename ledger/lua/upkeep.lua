@@ -77,10 +77,14 @@ function ops.hold(o)
 end
 
 -- A command that changes something is carried out once, however often it arrives.
--- Returns false the first time, and later its answer, which is empty until there is one.
+-- Returns false the first time, and later its answer, which is a JSON array. Until there is one:
+-- 'running' while another gateway is at it, and nothing but an empty text if it was cut short.
 function ops.claim_command(o)
   store.wrote = true
-  return call('SET', 'command:' .. o.id, '', 'NX', 'GET', 'EX', math.ceil(batch.settings.keep))
+  local key, keep = 'command:' .. o.id, math.ceil(batch.settings.keep)
+  local earlier = call('SET', key, batch.gateway, 'NX', 'GET', 'EX', keep)
+  if not earlier or string.sub(earlier, 1, 1) == '[' then return earlier end
+  return earlier ~= batch.gateway and call('ZSCORE', 'gateways', earlier) and 'running' or ''
 end
 
 function ops.record_command(o)

@@ -1,4 +1,4 @@
-"""What the state machine found, each in its shortest form."""
+"""What the state machine and the chaos runs found, each in its shortest form."""
 
 from reachbus.bus.requests import Call, Done, Send
 from support.ledger_checks import Snapshot
@@ -30,3 +30,17 @@ def test_a_gateway_that_was_taken_over_still_gets_its_lost_reply(world):
     world.run(gateway.report(world.reports.pop()[1]))
     [action] = Snapshot(world.redis).open.values()
     assert (action["state"], action["doubt"]) == ("pending", False)
+
+
+def test_a_command_counts_as_cut_short_only_once_its_gateway_is_gone(world):
+    first, second = world.gateways
+
+    async def run(gateway, op, **args):
+        return await gateway.ledger.run(op, {"id": "bob 1", **args})
+
+    assert world.run(run(first, "claim_command")) == [False]
+    assert world.run(run(second, "claim_command")) == ["running"]
+    world.run(world.take_over(second))
+    assert world.run(run(second, "claim_command")) == [""]
+    world.run(run(first, "record_command", answer="[1,null]"))
+    assert world.run(run(second, "claim_command")) == ["[1,null]"]

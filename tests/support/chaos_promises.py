@@ -84,7 +84,11 @@ class Promises:
         await eventually(waits, 600)
         shown = (await self._bob.command("approval", id=job.id))["args"]
         assert not self._target.effects[n]
-        await self._bob.command("approve", id=job.id)
+        while await waits():
+            try:
+                await self._bob.command("approve", id=job.id)
+            except ReachError as error:  # its gateway was killed in the middle of it
+                assert error.code == "unknown", error
         await job.wait()
         assert (self._target.effects[n], self._target.bodies[n]) == (1, shown)
 
