@@ -33,7 +33,7 @@ _SERVICES: dict[str, tuple[str, list[tuple[str, ...]], list[str]]] = {
 }
 _PROJECT_IMAGE = """\
 FROM {image}
-USER root
+USER 0
 COPY . /project
 RUN test ! -e .reach && test ! -e .env && chmod -R a+rX . \\
     && if [ -f requirements.txt ]; then pip install --no-cache-dir -r requirements.txt; fi

@@ -140,6 +140,7 @@ async def test_the_promises_hold(fault, tmp_path):
         assert_no_fault_logged(stack.logs())
         assert "ledger.halted" not in stack.logs()
         stack.cli("audit", "verify")
+    counts["longest pause at the target, in seconds"] = round(target.longest_silence, 1)
     report(f"{fault}, twice; seed {SEED}", counts)
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import random
 import signal
+import time
 from collections import Counter
 
 from aiohttp import web
@@ -21,7 +23,7 @@ class Target:
 
     def __init__(self, slowest=0.0):
         self.effects, self.bodies, self.requests = Counter(), {}, 0
-        self.before_answer = None
+        self.before_answer, self.longest_silence, self._last = None, 0, None
         self._keys, self._slowest, self._chance = set(), slowest, random.Random(SEED)
         self._port = free_port()
 
@@ -46,6 +48,10 @@ class Target:
         except ConnectionError:  # the gateway died half way through its request
             return web.Response(status=400)
         self.requests += 1
+        self.longest_silence = max(
+            self.longest_silence, time.monotonic() - (self._last or math.inf)
+        )
+        self._last = time.monotonic()
         key = request.headers.get("Idempotency-Key")
         if key is None or key not in self._keys:
             self._keys.add(key)
