@@ -1,4 +1,4 @@
-"""What the state machine and the chaos runs found, each in its shortest form."""
+"""Rare orders of events, each in its shortest form."""
 
 from reachbus.bus.requests import Call, Done, Send
 from support.ledger_checks import Snapshot
@@ -44,3 +44,19 @@ def test_a_command_counts_as_cut_short_only_once_its_gateway_is_gone(world):
     assert world.run(run(second, "claim_command")) == [""]
     world.run(run(first, "record_command", answer="[1,null]"))
     assert world.run(run(second, "claim_command")) == ["[1,null]"]
+
+
+def test_a_late_refusal_says_nothing_about_a_later_attempt(world):
+    other, stalled = world.gateways
+    world.run(world.admit(stalled, "alice", world.number(Call(tool="keyed"))))
+    world.run(world.step(world.work.pop(), "refused"))
+    _, refusal = world.reports.pop()
+    world.run(world.take_over(other))
+    world.run(world.step(world.work.pop()))
+    world.run(other.report(world.reports.pop()[1]))
+    world.run(other.tick())
+    world.run(world.step(world.work.pop()))  # writes the second intent
+
+    assert world.run(stalled.report(refusal)) == [False]
+    [action] = Snapshot(world.redis).open.values()
+    assert (action["state"], action["unreported"]) == ("running", True)
