@@ -75,7 +75,8 @@ class Context(Verbs):
 
         This closes the delivery, so it is the handler's last verb.
         """
-        await self._send(requests.Done(topic=topic, body=encode(body), to=to))
+        done = requests.Done(topic=topic, body=encode(body), to=to, bundle=self._slot.bundle())
+        await self._send(done)
         self._relayed = True
         return Relayed()
 

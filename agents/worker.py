@@ -12,6 +12,7 @@ from typing import get_args
 
 import msgspec
 
+from reachbus.agents.carrier import Carrier
 from reachbus.agents.context import Context
 from reachbus.agents.encoding import encode
 from reachbus.agents.handlers import Handler
@@ -28,13 +29,14 @@ _LATE_SECONDS = 2  # an older delivery may have been cancelled while nobody list
 # Under the acknowledgement wait, so that a dead replica's pull cannot take a message twice.
 _PULL_SECONDS = 4
 _REMEMBERED_CLOSED = 10_000
+_STAGGER_SECONDS = 0.02
 _log = logging.getLogger("reachbus.agents")
-_decode_delivery = msgspec.json.Decoder(Delivery).decode
+_decode_deliveries = msgspec.json.Decoder(Delivery | list[Delivery]).decode
 
 
 @dataclass(slots=True)
 class _Open:
-    message: Message
+    carrier: Carrier
     slot: Slot
     task: asyncio.Task[None]
 
@@ -46,6 +48,7 @@ class Worker:
         self._places = {each: asyncio.Semaphore(each.concurrency) for each in handlers.values()}
         self._no_handler = asyncio.Semaphore(64)
         window = sum(each.concurrency for each in handlers.values())
+        self._fewest_places = min(each.concurrency for each in handlers.values())
         stream = subjects.inbox_stream(link.principal)
         self._puller = Puller(link.connection, stream, window, self._receive, _PULL_SECONDS)
         self._open: dict[str, _Open] = {}
@@ -76,8 +79,8 @@ class Worker:
     async def _keep_extending(self) -> None:
         while True:
             await asyncio.sleep(subjects.INBOX_ACK_WAIT / 3)
-            for each in self._open.values():
-                self._puller.extend(each.message)
+            for carrier in {each.carrier for each in self._open.values()}:
+                self._puller.extend(carrier.message)
 
     async def _drain(self, grace: float) -> None:
         await self._puller.stop()
@@ -89,8 +92,7 @@ class Worker:
             await asyncio.wait(working, timeout=0.1)
         for id, each in list(self._open.items()):
             if each.task.cancel():
-                give_back = partial(self._puller.give_back, each.message)
-                self._link.post(Resume(delivery=id, after="released"), give_back)
+                self._link.post(Resume(delivery=id, after="released"), each.carrier.give_one_back)
 
     def _hear(self, announcement: Result) -> None:
         if announcement.roll_call:
@@ -100,6 +102,7 @@ class Worker:
         for id in announcement.closed or ():
             if each := self._open.get(id):
                 each.task.cancel()
+                each.slot.end()  # a task that never began cannot do so itself
                 self._finish(id)
             else:
                 self._closed[id] = None
@@ -107,18 +110,25 @@ class Worker:
                     del self._closed[next(iter(self._closed))]
 
     def _receive(self, message: Message) -> None:
-        delivery = _decode_delivery(message.data)
-        if earlier := self._open.get(delivery.id):
-            self._puller.release()
-            if earlier.message.sequence != message.sequence:  # a second copy, not a redelivery
-                self._puller.ack(earlier.message)
-            earlier.message = message
-            return
-        handler = self._handlers.get(delivery.topic) or self._by_glob(delivery.topic)
-        slot = Slot(self._places[handler] if handler else self._no_handler, self._puller)
-        task = asyncio.create_task(self._handle(delivery, message, handler, slot))
-        task.add_done_callback(lambda _: slot.end())
-        self._open[delivery.id] = _Open(message, slot, task)
+        decoded = _decode_deliveries(message.data)
+        deliveries = decoded if isinstance(decoded, list) else [decoded]
+        self._puller.reclaim(len(deliveries) - 1)
+        self._puller.places_per_message = len(deliveries)
+        carrier, redelivered = Carrier(self._puller, message, len(deliveries)), message.redelivered
+        for position, delivery in enumerate(deliveries):
+            if earlier := self._open.get(delivery.id):
+                self._puller.release()
+                if earlier.carrier.message.sequence != message.sequence:  # a copy, not a redelivery
+                    earlier.carrier.finish_one()
+                earlier.carrier = carrier
+                continue
+            handler = self._handlers.get(delivery.topic) or self._by_glob(delivery.topic)
+            places = self._places[handler] if handler else self._no_handler
+            slot = Slot(places, self._puller, self._fewest_places)
+            # One after another, so that one which kills the process does not drag its bundle along.
+            pause = position * _STAGGER_SECONDS if redelivered else None
+            task = asyncio.create_task(self._handle(delivery, pause, handler, slot))
+            self._open[delivery.id] = _Open(carrier, slot, task)
 
     def _by_glob(self, topic: str) -> Handler | None:
         return next(
@@ -127,31 +137,35 @@ class Worker:
 
     def _finish(self, id: str) -> None:
         if each := self._open.pop(id, None):
-            self._puller.ack(each.message)
+            each.carrier.finish_one()
 
     async def _handle(
-        self, delivery: Delivery, message: Message, handler: Handler | None, slot: Slot
+        self, delivery: Delivery, pause: float | None, handler: Handler | None, slot: Slot
     ) -> None:
-        await slot.take()
+        """Only what is delivered again has a `pause`."""
         try:
-            is_open = await self._is_open(delivery, message)
+            await slot.take()
+            is_open = await self._is_open(delivery, pause)
+            done = await self._outcome(delivery, handler, slot) if is_open else None
         except ReachError:
             del self._open[delivery.id]  # unacknowledged, so it comes again
             return
-        done = await self._outcome(delivery, handler, slot) if is_open else None
+        finally:
+            slot.end()
         if done is None:
             self._finish(delivery.id)
         else:
-            done.delivery = delivery.id
+            done.delivery, done.bundle = delivery.id, slot.bundle()
             self._link.post(done, partial(self._finish, delivery.id))
 
-    async def _is_open(self, delivery: Delivery, message: Message) -> bool:
+    async def _is_open(self, delivery: Delivery, pause: float | None) -> bool:
         if delivery.id in self._closed:
             return False
         recently = max(time.time() - _LATE_SECONDS, self._listening_since)
-        if not message.redelivered and delivery.sent > recently:
+        if pause is None and delivery.sent > recently:
             return True
-        request = Resume(delivery=delivery.id, after="crashed" if message.redelivered else "delay")
+        await asyncio.sleep(pause or 0)
+        request = Resume(delivery=delivery.id, after="delay" if pause is None else "crashed")
         return bytes((await self._link.request(request)).value) == b"true"
 
     async def _outcome(

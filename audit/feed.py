@@ -61,8 +61,7 @@ class Feed:
 
     def _resize(self, window: int) -> None:
         """The puller counts messages, so we bound memory by keeping some of its places."""
-        for _ in range(self._window - window):
-            self._puller.reclaim()
+        self._puller.reclaim(max(self._window - window, 0))
         for _ in range(window - self._window):
             self._puller.release()
         self._window = window

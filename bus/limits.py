@@ -7,6 +7,7 @@ MAX_DEPTH = 64
 MAX_FILE = 64 << 20
 FILE_CHUNK = 512 << 10
 MAX_REQUESTS = 64  # in one outbox message
+MAX_BUNDLE = 32  # deliveries in one inbox message
 MAX_OUTBOX_MESSAGE = MAX_BODY + (32 << 10)  # a body and its envelope
 MAX_BROKER_MESSAGE = 8 << 20  # what services may send: a broadcast's replies, a round, events
 
@@ -47,6 +48,14 @@ def too_deep() -> ReachError:
 
 def pack(items: list[bytes], max_bytes: int, max_items: int) -> list[bytes]:
     """Join JSON values into as few arrays as the limits allow."""
+    return list(map(json_array, group(items, max_bytes, max_items)))
+
+
+def json_array(items: list[bytes]) -> bytes:
+    return b"[%b]" % b",".join(items)
+
+
+def group(items: list[bytes], max_bytes: int, max_items: int) -> list[list[bytes]]:
     groups: list[list[bytes]] = []
     size = 0
     for item in items:
@@ -55,4 +64,4 @@ def pack(items: list[bytes], max_bytes: int, max_items: int) -> list[bytes]:
             groups.append([])
             size = len(item) + 2
         groups[-1].append(item)
-    return [b"[%b]" % b",".join(group) for group in groups]
+    return groups

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, Struct
 
 from reachbus.bus.errors import Failure
+from reachbus.bus.limits import MAX_BUNDLE
 from reachbus.bus.notification import Notification
 
 Token = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
@@ -71,6 +72,8 @@ class Done(Request, tag="done"):
     crashed: bool = False  # the error is the handler's own fault, so the message is a dead letter
     topic: Name | None = None
     to: Name | None = None
+    # An offer to take this many deliveries in one inbox message, for the next second.
+    bundle: Annotated[int, Meta(ge=1, le=MAX_BUNDLE)] = 1
 
 
 class Resume(Request, tag="resume"):

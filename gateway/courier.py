@@ -2,20 +2,22 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, cast
 
 import msgspec
 
 from reachbus.bus import subjects
 from reachbus.bus.errors import Code, Failure, ReachError
-from reachbus.bus.limits import MAX_BROKER_MESSAGE, pack
+from reachbus.bus.limits import MAX_BROKER_MESSAGE, group, json_array, pack
 from reachbus.bus.replies import Delivery, Result
 from reachbus.bus.requests import NULL, Request
 from reachbus.gateway.core import Core
-from reachbus.ledger.records import OwedResult, Parcel, Place, Reply
+from reachbus.ledger.records import Copy, OwedResult, Place, Reply
 
 _encode = msgspec.json.Encoder().encode
 _MAX_RESULTS = MAX_BROKER_MESSAGE - 1024
+_BUNDLE_BYTES = 64 << 10
 
 
 def answer(
@@ -42,7 +44,7 @@ def send_owed(core: Core, batch: str, reply: Reply) -> None:
         for data in pack(encoded, _MAX_RESULTS, len(encoded)):
             connection.send(subjects.results(*recipient), data)
 
-    storing = [stored for parcel in reply.parcels for stored in _deliver(core, parcel)]
+    storing = _deliver(core, reply)
     for round in reply.rounds:
         storing.append(
             connection.store(subjects.inbox(subjects.ARBITER), round.data.encode(), round.id)
@@ -71,21 +73,34 @@ def _result(owed: OwedResult) -> Result:
     return Result(owed.id, value, None, owed.trace, owed.action, owed.waiting, owed.closed)
 
 
-def _deliver(core: Core, parcel: Parcel) -> list[asyncio.Future[None]]:
-    body, storing = msgspec.Raw(parcel.body), []
-    for copy in parcel.copies:
-        agent = copy.chain[-1]
-        core.remember(copy.id, Place(agent, parcel.trace, parcel.user, copy.chain))
-        delivery = Delivery(
-            copy.id,
-            parcel.topic,
-            body,
-            parcel.trace,
-            parcel.user,
-            copy.chain,
-            parcel.sent,
-            parcel.deadline,
-        )
-        id = f"{copy.id}.{copy.replays}"
-        storing.append(core.connection.store(subjects.inbox(agent), _encode(delivery), id))
-    return storing
+def _deliver(core: Core, reply: Reply) -> list[asyncio.Future[None]]:
+    inboxes = defaultdict(list)
+    for parcel in reply.parcels:
+        body = msgspec.Raw(parcel.body)
+        for copy in parcel.copies:
+            agent = copy.chain[-1]
+            core.remember(copy.id, Place(agent, parcel.trace, parcel.user, copy.chain))
+            delivery = Delivery(
+                copy.id,
+                parcel.topic,
+                body,
+                parcel.trace,
+                parcel.user,
+                copy.chain,
+                parcel.sent,
+                parcel.deadline,
+            )
+            inboxes[agent].append((copy, _encode(delivery)))
+    return [
+        core.connection.store(subjects.inbox(agent), data, f"{first.id}.{first.replays}")
+        for agent, waiting in inboxes.items()
+        for first, data in _messages(waiting, reply.bundles.get(agent, 1))
+    ]
+
+
+def _messages(waiting: list[tuple[Copy, bytes]], most: int) -> Iterator[tuple[Copy, bytes]]:
+    """Each inbox message, with the delivery that it is named after."""
+    start = 0
+    for run in group([data for _, data in waiting], _BUNDLE_BYTES, most):
+        yield waiting[start][0], run[0] if len(run) == 1 else json_array(run)
+        start += len(run)

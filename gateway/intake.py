@@ -78,7 +78,7 @@ class _Outbox:
         try:
             admissions = [self._admit(request) for request in _read(message.data)]
             await (admissions[0] if len(admissions) == 1 else asyncio.gather(*admissions))
-            self.puller.ack(message)
+            self.puller.ack_soon(message)
         finally:
             self.puller.release()
 

@@ -174,3 +174,4 @@ class Reply(Struct, gc=False):
     adopted: list[str]
     kept: bool  # stored until `paid`
     soonest: float | None = None  # seconds until a timer is due
+    bundles: dict[str, int] = {}  # by agent: how many deliveries go in one message, if not 1

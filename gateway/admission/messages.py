@@ -81,6 +81,7 @@ async def done(core: Core, sender: str, request: Done) -> Any:
     if request.delivery is None:
         raise ReachError("invalid", "`done` needs the `delivery` that it closes.")
     entry = envelope(rules, sender, request)
+    entry["bundle"] = request.bundle
     if error := request.error:
         entry["crashed"] = request.crashed
         entry["error"] = {

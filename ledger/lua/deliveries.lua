@@ -2,8 +2,9 @@
 
 local MAX_CRASHES = 10
 local UNPARK_AT_ONCE = 100
+local OFFER_MILLISECONDS = 1000
 
-local declared = {}
+local declared, offers, dispatched = {}, {}, {}
 
 function deliveries.get(id)
   return store.get('delivery:' .. id)
@@ -28,6 +29,7 @@ local function dispatch(list, body)
       call('RPUSH', 'parked:' .. paused, delivery.id)
     else
       push(copies, {id = delivery.id, chain = delivery.chain, replays = delivery.replays})
+      dispatched[delivery.agent] = (dispatched[delivery.agent] or 0) + 1
     end
   end
   local first = list[1]
@@ -38,6 +40,20 @@ local function dispatch(list, body)
       deadline = traces.get(first.trace).deadline,
     })
   end
+end
+
+-- At the batch's end: how many of its deliveries each agent takes in one message. This is part of
+-- the stored reply, so that a gateway which takes over makes the same messages under the same ids.
+function deliveries.flush()
+  for agent, size in pairs(offers) do call('SET', 'bundle:' .. agent, size, 'PX', OFFER_MILLISECONDS) end
+  local sizes
+  for agent, count in pairs(dispatched) do
+    if count > 1 then
+      sizes = sizes or {}
+      sizes[agent] = tonumber(call('GET', 'bundle:' .. agent) or 1)
+    end
+  end
+  return sizes
 end
 
 function timers.parked(gate)
@@ -159,6 +175,7 @@ end
 -- A refused relay leaves it open if the handler waits to hear, and so can try something else.
 function ops.done(r)
   if r.version < version then return 'stale' end
+  offers[r.by] = r.bundle
   if r.topic and requests.was_refused(r) then return end
   local delivery, failure = held_by(r), r.refusal or r.error
   if delivery and r.topic then

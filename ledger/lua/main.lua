@@ -32,6 +32,7 @@ local reply = cmsgpack.pack({
   version = version, outcomes = outcomes, errors = errors, work = work, cards = out.cards,
   results = out.results, parcels = out.parcels, rounds = out.rounds, events = out.events,
   soonest = store.soonest and store.soonest - now, kept = kept, adopted = out.adopted,
+  bundles = deliveries.flush(),
 })
 if kept then call('HSET', owed, batch.id, reply) end
 return reply
