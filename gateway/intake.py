@@ -1,6 +1,7 @@
 """Reads every outbox. The sender is whoever owns the stream that a message came from."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -75,12 +76,28 @@ class _Outbox:
         self._core.spawn(self._take(message))
 
     async def _take(self, message: Message) -> None:
+        ledger, found = self._core.ledger, _read(message.data)
+        kinds, refusals = set(map(type, found)), ledger.refusals
         try:
-            admissions = [self._admit(request) for request in _read(message.data)]
-            await (admissions[0] if len(admissions) == 1 else asyncio.gather(*admissions))
-            self.puller.ack_soon(message)
+            if len(found) == 1:
+                await self._admit(found[0])
+            elif kinds == {requests.Done}:
+                await self._close_deliveries(found)
+            else:
+                await asyncio.gather(*map(self._admit, found))
+            # A refusal is not remembered for long, so what was refused must not come again.
+            may_refuse = ledger.refusals != refusals or requests.Command in kinds
+            (self.puller.ack if may_refuse else self.puller.ack_soon)(message)
         finally:
             self.puller.release()
+
+    async def _close_deliveries(self, found: list[requests.Done]) -> None:
+        """Without a task for each. It is safe to admit them all again, the slow way."""
+        with contextlib.suppress(Exception):
+            outcomes = [messages.done(self._core, self._sender, request) for request in found]
+            if "stale" not in [await outcome for outcome in outcomes]:
+                return
+        await asyncio.gather(*map(self._admit, found))
 
     async def _admit(self, request: requests.Request | tuple[requests.Request, ReachError]) -> None:
         core, sender = self._core, self._sender

@@ -1,11 +1,10 @@
 """One version of the configuration, in the forms that the gateway and the ledger ask for."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
-
-from msgspec import Raw, msgpack
 
 from reachbus.adapters.channels.switchboard import BoundChannel
 from reachbus.adapters.tools.toolbox import BoundTool
@@ -13,7 +12,9 @@ from reachbus.bus.errors import ReachError
 from reachbus.config.model import Config, TopicLoops
 from reachbus.config.units import Rate
 from reachbus.identity.grants import Grants, Kind, matches
+from reachbus.ledger.client import setting
 
+_TOPIC = re.compile(r"[^\s*?\[\]\x00-\x1f\x7f]+")
 _SENDS_AT_ONCE = 16
 _LIMITED_SENDS_AT_ONCE = 4
 
@@ -34,6 +35,8 @@ class Rules:
         }
         self.require = lru_cache(maxsize=4096)(self._require)
         self.tool_plan = lru_cache(maxsize=4096)(self._tool_plan)
+        self.channel_plan = lru_cache(maxsize=4096)(self._channel_plan)
+        self.route = lru_cache(maxsize=1024)(self._route)
         self.loop_limits = lru_cache(maxsize=4096)(self._loop_limits)
 
     def _require(self, kind: Kind, target: str, actor: str, originator: str) -> None:
@@ -54,6 +57,36 @@ class Rules:
         if not declared[target].enabled:
             raise ReachError("denied", f"{target} is disabled in reach.yaml.")
 
+    def require_send(self, sender: str, topic: str) -> None:
+        if not _TOPIC.fullmatch(topic):
+            raise ReachError("invalid", f"{topic!r} is not a topic: it has a space or a wildcard.")
+        if not self.grants.may_send(sender, topic):
+            raise ReachError(
+                "denied", f"{sender} may not send to {topic}. Grant it under `send` in reach.yaml."
+            )
+
+    def _route(self, sender: str, verb: str, topic: str, to: str | None) -> str:
+        """Who gets the message, and within which limits."""
+        self.require_send(sender, topic)
+        subscribers = self.grants.subscribers(topic)
+        recipients = [name for name in subscribers if name != sender]
+        if to is not None:
+            if to not in subscribers:
+                raise ReachError("not_found", f"{to!r} does not subscribe to {topic}.")
+            recipients = [to]
+        elif verb == "ask":
+            recipients = recipients or subscribers  # an agent may ask itself, but never by surprise
+            if len(recipients) > 1:
+                names = ", ".join(recipients[:20])
+                raise ReachError(
+                    "invalid", f"{names} subscribe to {topic}. Choose one with `to`, or broadcast."
+                )
+        if not recipients and verb != "publish":
+            raise ReachError("not_found", f"No agent subscribes to {topic}.")
+        inboxes = [self.config.agents[name].inbox for name in recipients]
+        limits = self.loop_limits(topic)
+        return setting({"recipients": recipients, "inboxes": inboxes, "limits": limits})
+
     def tool_gates(self, name: str, tool: BoundTool) -> list[dict[str, Any]]:
         gates = [_gate(f"tool:{name}", [tool.rate], tool.spec.concurrency)]
         if tool.target:
@@ -66,7 +99,7 @@ class Rules:
         principal = self.principals.get(name)
         return _gate(f"principal:{name}", [principal.rate if principal else None])
 
-    def _tool_plan(self, name: str, tool: BoundTool, actor: str) -> Raw:
+    def _tool_plan(self, name: str, tool: BoundTool, actor: str) -> str:
         """What the ledger must see satisfied before it writes an intent."""
         plan = {
             "gates": [self._principal_gate(actor), *self.tool_gates(name, tool)],
@@ -74,13 +107,11 @@ class Rules:
             "fingerprint": tool.fingerprint,
             "idempotent": tool.idempotent,
         }
-        return Raw(msgpack.encode(plan))
+        return setting(plan)
 
-    def channel_plan(
-        self, name: str, channel: BoundChannel, actor: str, cost: int
-    ) -> dict[str, Any]:
+    def _channel_plan(self, name: str, channel: BoundChannel, actor: str, cost: int) -> str:
         at_once = _LIMITED_SENDS_AT_ONCE if channel.rates else _SENDS_AT_ONCE
-        return {
+        plan = {
             "gates": [
                 self._principal_gate(actor),
                 _gate(f"channel:{name}", channel.rates, at_once),
@@ -88,6 +119,7 @@ class Rules:
             "cost": cost,
             "digest_bytes": channel.digest_bytes,
         }
+        return setting(plan)
 
     def gate_names(self) -> list[str]:
         config = self.config

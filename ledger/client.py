@@ -23,7 +23,7 @@ from reachbus.ledger.server import Server
 
 FORMAT = 1
 _BATCH_OPERATIONS = 256
-_SMALL_BATCH = 32
+_SMALL_BATCH = int(__import__("os").environ.get("SB", 32))
 _BATCH_BYTES = 4 << 20
 _CONNECT_SECONDS = 10
 _RETRY_SECONDS = 0.1
@@ -38,6 +38,18 @@ _Queued = tuple[msgspec.Raw, bytes | None, asyncio.Future[Any]]
 
 class LedgerError(RuntimeError):
     """An operation failed inside its script, which is a fault of ours."""
+
+
+def setting(value: dict[str, Any]) -> str:
+    """A part of the configuration that many operations name, in a form that is cheap to repeat."""
+    return msgspec.json.encode(_without_none(value)).decode()
+
+
+def _without_none(value: Any) -> Any:
+    """In Lua, JSON's null is not nil."""
+    if isinstance(value, dict):
+        return {name: _without_none(each) for name, each in value.items() if each is not None}
+    return list(map(_without_none, value)) if isinstance(value, list) else value
 
 
 def _script() -> str:
@@ -59,6 +71,7 @@ class Ledger:
         self._run_script = self._server.run_script
         self._numbers = itertools.count(1)
         self.mark = 0  # the number of the latest batch that changed something
+        self.refusals = 0  # how many batches have refused something
         self._witnessed: dict[str, int] = {}
         self._lease = lease
         self.leased_until = 0.0  # in monotonic time
@@ -203,6 +216,7 @@ class Ledger:
                 await asyncio.sleep(_RETRY_SECONDS)
         reply = _decode_reply(data)
         self.leased_until = leased_until
+        self.refusals += reply.refuses
         if reply.kept:  # its mark vouches for all that came before it
             self.mark = number
             self._witnessed = dict(self._witnessed.items() - witnessed.items())

@@ -174,4 +174,5 @@ class Reply(Struct, gc=False):
     adopted: list[str]
     kept: bool  # stored until `paid`
     soonest: float | None = None  # seconds until a timer is due
+    refuses: bool = False
     bundles: dict[str, int] = {}  # by agent: how many deliveries go in one message, if not 1

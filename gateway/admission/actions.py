@@ -13,7 +13,6 @@ from reachbus.config.model import Contest
 from reachbus.config.tools import RecipientRule
 from reachbus.gateway import values
 from reachbus.gateway.admission.envelope import Envelope, admit, allow_start, envelope, refusal
-from reachbus.gateway.admission.messages import require_send
 from reachbus.gateway.core import Core
 from reachbus.gateway.courier import answer
 from reachbus.gateway.execution.approval import amounts
@@ -55,7 +54,7 @@ async def call(core: Core, sender: str, request: Call) -> Any:
             proposal = {"score": request.score, "reason": request.reason, "stance": request.stance}
             entry["action"]["proposal"] = values.text(proposal)
         if request.then is not None:
-            require_send(rules, sender, request.then)
+            rules.require_send(sender, request.then)
             entry["action"]["outcome_to"] = {
                 "topic": request.then,
                 "recipients": rules.grants.subscribers(request.then),

@@ -20,17 +20,19 @@ _MATCHING_PAUSES = (0.05, 0.15, 0.3, 0.5)
 
 
 def envelope(rules: Rules, sender: str, request: Request) -> Envelope:
-    return {
-        "version": rules.version,
-        "by": sender,
-        "is_agent": sender in rules.config.agents,
-        "request": request.id,
-        "address": request.reply,
-        "announce": request.announce,
-        "delivery": request.delivery,
-        "run": request.run,
-        "step": request.step,
-    }
+    """Each field costs the ledger time, so those that say nothing are left out."""
+    entry = {"version": rules.version, "by": sender, "request": request.id}
+    if request.reply:
+        entry["address"] = request.reply
+    if request.announce:
+        entry["announce"] = True
+    if request.delivery:
+        entry["delivery"], entry["run"] = request.delivery, request.run
+    if sender in rules.config.agents:
+        entry["is_agent"] = True
+    if request.step:
+        entry["step"] = request.step
+    return entry
 
 
 def refusal(error: ReachError) -> dict[str, str]:

@@ -53,7 +53,7 @@ end
 
 function actions.release(action)
   gates.leave(action)
-  if action.owner then call('SREM', 'held:' .. action.owner, action.id) end
+  if action.owner then sets.remove('held:' .. action.owner, action.id) end
   if action.due then store.undue('action', action.id) end
   action.owner, action.due, action.fence = nil, nil, action.fence + 1
   actions.save(action)
@@ -62,7 +62,7 @@ end
 local function hand_out(action)
   action.owner = batch.gateway
   push(handed_out, action)
-  call('SADD', 'held:' .. batch.gateway, action.id)
+  sets.add('held:' .. batch.gateway, action.id)
 end
 
 function actions.wake(action)
@@ -213,7 +213,7 @@ end
 function ops.begin(o)
   if o.version < version then return 'stale' end
   local action = actions.held(o)
-  if action then begin(action, o.plan) end
+  if action then begin(action, setting(o.plan)) end
 end
 
 -- A gateway that lost its lease may still say how its own attempt went, if nobody else knows.
@@ -300,7 +300,7 @@ function actions.create(r, place, trace)
   if not r.plan then action.delivered = place.sent end
   if action.receipt_within then store.due('receipt', action.id, now + action.receipt_within) end
   actions.join(action, r)
-  if r.plan then begin(action, r.plan) else actions.wake(action) end
+  if r.plan then begin(action, setting(r.plan)) else actions.wake(action) end
 end
 
 function ops.act(r)

@@ -16,7 +16,7 @@ function deliveries.is_declared(agent)
 end
 
 function deliveries.has_room(agent, limit)
-  return call('SCARD', 'inbox:' .. agent) < limit
+  return sets.size('inbox:' .. agent) < limit
 end
 
 -- Writes the deliveries, which share one message, to their inboxes. A pause holds them back.
@@ -79,7 +79,7 @@ function deliveries.open(place, message, recipients, asker, has_record)
       asker = asker and {kind = asker.kind, id = asker.id, slot = asker.slot or agent},
       body = not has_record and message.body or nil,
     }))
-    call('SADD', 'inbox:' .. agent, id)
+    sets.add('inbox:' .. agent, id)
     traces.add(trace, 'delivery:' .. id)
     traces.hold(trace)
     ids = ids or {}
@@ -94,7 +94,7 @@ function deliveries.open(place, message, recipients, asker, has_record)
 end
 
 local function record_end(delivery, how, result, failure)
-  call('SREM', 'inbox:' .. delivery.agent, delivery.id)
+  sets.remove('inbox:' .. delivery.agent, delivery.id)
   out.event('delivery.' .. how, delivery, {
     span = delivery.id, parent = delivery.message, topic = delivery.topic, began = delivery.sent,
     result = result, detail = failure and {code = failure.code, message = failure.message},
@@ -103,9 +103,10 @@ end
 
 function deliveries.forget(delivery)
   store.drop('delivery:' .. delivery.id)
-  call('DEL', 'calls:' .. delivery.id)
-  call('SREM', 'members:' .. delivery.trace, 'delivery:' .. delivery.id)
-  traces.let_go(traces.get(delivery.trace))
+  store.drop('calls:' .. delivery.id)
+  local trace = traces.get(delivery.trace)
+  traces.remove(trace, 'delivery:' .. delivery.id)
+  traces.let_go(trace)
 end
 
 -- These are how a trace ends on purpose, or a refusal that an asker hears: nothing to repair.
@@ -132,7 +133,7 @@ function deliveries.abort(delivery, code)
   }
   delivery.aborted, delivery.body = code, nil
   store.put('delivery:' .. delivery.id, delivery)
-  call('DEL', 'calls:' .. delivery.id)
+  store.drop('calls:' .. delivery.id)
   record_end(delivery, 'closed', nil, failure)
   messages.answer(delivery, nil, failure)
   traces.let_go(traces.get(delivery.trace))
@@ -140,7 +141,7 @@ function deliveries.abort(delivery, code)
 end
 
 function deliveries.abandon_inbox(agent)
-  for _, id in ipairs(call('SMEMBERS', 'inbox:' .. agent)) do
+  for _, id in ipairs(sets.members('inbox:' .. agent)) do
     fail(deliveries.get(id), {code = 'unavailable', message = 'The agent was removed.'}, true)
   end
 end
@@ -148,7 +149,7 @@ end
 function deliveries.reopen(delivery)
   delivery.dead, delivery.crashes, delivery.replays = nil, nil, (delivery.replays or 0) + 1
   store.put('delivery:' .. delivery.id, delivery)
-  call('SADD', 'inbox:' .. delivery.agent, delivery.id)
+  sets.add('inbox:' .. delivery.agent, delivery.id)
   dispatch({delivery})
 end
 
@@ -159,15 +160,16 @@ local function held_by(r)
 end
 
 local function relay(delivery, r)
-  local recipient = r.recipients[1]
-  if not deliveries.has_room(recipient, r.inboxes[1]) then
-    return {code = 'unavailable', message = messages.full({recipient})}
+  local route = setting(r.route)
+  local recipients = route.recipients
+  if not deliveries.has_room(recipients[1], route.inboxes[1]) then
+    return {code = 'unavailable', message = messages.full(recipients)}
   end
-  local cut = guard.deliver(traces.get(delivery.trace), delivery, r.by, r.topic, r.recipients, r.limits)
+  local cut = guard.deliver(traces.get(delivery.trace), delivery, r.by, r.topic, recipients, route.limits)
   if cut then return {code = 'suppressed', message = cut} end
   record_end(delivery, 'relayed')
   local message = {id = 'msg_' .. new_id(), verb = 'relay', by = r.by, topic = r.topic, body = r.body}
-  deliveries.open(delivery, message, r.recipients, delivery.asker)
+  deliveries.open(delivery, message, recipients, delivery.asker)
   deliveries.forget(delivery)
 end
 

@@ -16,11 +16,11 @@ local function halt(reason)
   store.set_paused(HALT, true)
   -- Nobody has in hand what these records say, and agents have long acknowledged these messages.
   for _, gateway in ipairs(call('ZRANGE', 'gateways', 0, -1)) do
-    for _, id in ipairs(call('SMEMBERS', 'held:' .. gateway)) do actions.wake(actions.get(id)) end
+    for _, id in ipairs(sets.members('held:' .. gateway)) do actions.wake(actions.get(id)) end
   end
   if was_halted then return end
   for _, agent in ipairs(call('SMEMBERS', 'agents')) do
-    for _, id in ipairs(call('SMEMBERS', 'inbox:' .. agent)) do
+    for _, id in ipairs(sets.members('inbox:' .. agent)) do
       local delivery = store.put('delivery:' .. id, deliveries.get(id))
       delivery.replays = (delivery.replays or 0) + 1
       call('RPUSH', 'parked:' .. HALT, id)

@@ -25,6 +25,7 @@ end
 gates.drain()
 traces.end_idle()
 local work = actions.flush()
+sets.flush()
 local changed = store.flush()
 
 local kept = changed or #out.results + #out.events + #out.parcels + #out.adopted > 0
@@ -32,7 +33,7 @@ local reply = cmsgpack.pack({
   version = version, outcomes = outcomes, errors = errors, work = work, cards = out.cards,
   results = out.results, parcels = out.parcels, rounds = out.rounds, events = out.events,
   soonest = store.soonest and store.soonest - now, kept = kept, adopted = out.adopted,
-  bundles = deliveries.flush(),
+  bundles = deliveries.flush(), refuses = out.refuses,
 })
 if kept then call('HSET', owed, batch.id, reply) end
 return reply

@@ -88,10 +88,10 @@ function messages.full(agents)
 end
 
 local function split_by_room(r, wanted)
-  local free, full = {}, {}
-  for index, agent in ipairs(r.recipients or {}) do
+  local route, free, full = setting(r.route), {}, {}
+  for index, agent in ipairs(route.recipients) do
     if not wanted or position(wanted, agent) then
-      push(deliveries.has_room(agent, r.inboxes[index]) and free or full, agent)
+      push(deliveries.has_room(agent, route.inboxes[index]) and free or full, agent)
     end
   end
   return free, full
@@ -119,10 +119,10 @@ function messages.join(message, r, place)
 end
 
 function messages.create(r, place, trace)
-  local free, full = split_by_room(r)
+  local route, free, full = setting(r.route), split_by_room(r)
   if full[1] and not free[1] then return 'unavailable', messages.full(full) end
   local duplicate = guard.duplicate(r, place)
-  local cut = not duplicate and guard.deliver(trace, place, r.by, r.topic, r.recipients, r.limits)
+  local cut = not duplicate and guard.deliver(trace, place, r.by, r.topic, route.recipients, route.limits)
   -- What reaches nobody is no delivery, but must not be free either.
   if not cut and (duplicate or not free[1]) then cut = guard.spend_call(trace, place) end
   if cut then return 'suppressed', cut end
@@ -142,8 +142,8 @@ function messages.create(r, place, trace)
     if full[1] then message.parent, message.path = place.id, place.path end
     conclude_publish(message, full)
   elseif r.verb == 'broadcast' then
-    message.asked, message.quorum, message.began = r.recipients, r.quorum, now
-    message.heard, message.bytes, message.replied, message.silent = {}, 0, 0, #r.recipients
+    message.asked, message.quorum, message.began = route.recipients, r.quorum, now
+    message.heard, message.bytes, message.replied, message.silent = {}, 0, 0, #route.recipients
     traces.hold(trace)
     store.due('broadcast', message.id, now + r.timeout)
     for _, agent in ipairs(full) do

@@ -12,7 +12,7 @@ local ops = {}     -- what Python may ask for, by name
 local timers = {}  -- what happens at a due time, by kind
 local store, out, json, traces, guard, requests, replay = {}, {}, {}, {}, {}, {}, {}
 local gates, breakers, actions, notices, approvals, contests = {}, {}, {}, {}, {}, {}
-local deliveries, messages, letters, files, losses = {}, {}, {}, {}, {}
+local deliveries, messages, letters, files, losses, sets = {}, {}, {}, {}, {}, {}
 
 local function push(list, item)
   list[#list + 1] = item
@@ -29,6 +29,26 @@ local function position(list, item)
   for index = #list, 1, -1 do
     if list[index] == item then return index end
   end
+end
+
+-- One command for a whole list, or a few: Lua passes only so many arguments.
+local function call_with_all(items, command, key)
+  for first = 1, #items, 1000 do
+    local last = math.min(first + 999, #items)
+    if key then
+      call(command, key, unpack(items, first, last))
+    else
+      call(command, unpack(items, first, last))
+    end
+  end
+end
+
+local decoded = {}
+
+-- Settings that many operations name come as JSON text, and are decoded once. Do not change them.
+local function setting(text)
+  if text and not decoded[text] then decoded[text] = cjson.decode(text) end
+  return text and decoded[text]
 end
 
 local drawn = 0

@@ -2,7 +2,7 @@
 -- `calls:DELIVERY` counts each target's recorded calls, and how many of them each run has made.
 
 local function group(r)
-  return r.group .. ' ' .. r.step
+  return r.group .. ' ' .. (r.step or '')
 end
 
 function replay.match(delivery, r)

@@ -15,11 +15,14 @@ function requests.refuse(r, place, code, message)
   })
   store.put(refusal_key(r), {trace = place.trace, code = code, message = message})
   store.expire(refusal_key(r), REFUSAL_MEMORY)
+  store.put('refused:' .. r.by, {})  -- without this, none of its requests need be looked up
+  store.expire('refused:' .. r.by, REFUSAL_MEMORY + 1)
   out.failure(r, place.trace, code, message)
+  out.refuses = true
 end
 
 function requests.was_refused(r)
-  local refused = store.get(refusal_key(r))
+  local refused = store.get('refused:' .. r.by) and store.get(refusal_key(r))
   if refused then out.failure(r, refused.trace, refused.code, refused.message) end
   return refused ~= nil
 end

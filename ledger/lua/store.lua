@@ -39,18 +39,22 @@ function store.expire(key, seconds)
 end
 
 function store.flush()
+  local dropped, lasting = {}, {}
   for key in pairs(changed) do
     local record, lifetime = loaded[key], lifetimes[key]
     if not record then
-      call('DEL', key)
+      push(dropped, key)
     elseif lifetime then
       call('SET', key, cmsgpack.pack(record), 'EX', lifetime)
     elseif lifetime == false then
-      call('SET', key, cmsgpack.pack(record))
+      push(lasting, key)
+      push(lasting, cmsgpack.pack(record))
     else
       call('SET', key, cmsgpack.pack(record), 'KEEPTTL')
     end
   end
+  call_with_all(dropped, 'DEL')
+  call_with_all(lasting, 'MSET')
   return store.wrote or next(changed) ~= nil
 end
 

@@ -1,6 +1,7 @@
 -- A trace counts what is open in it, and keeps its records alive until nothing is.
 
 local FILE_LIFETIME = 3600  -- after the trace's end, for whoever asked to fetch them
+local FEW_MEMBERS = 8
 
 function traces.get(id)
   return store.get('trace:' .. id)
@@ -18,12 +19,25 @@ function traces.begin(place, root, lifetime)
   })
 end
 
+-- The keys of its other records are listed in the trace's own until they are many, and then in a
+-- set. Returns whether this one is new.
 function traces.add(trace, key)
-  if key ~= trace.root then
-    call('SADD', 'members:' .. trace.id, key)
-    trace.has_members = true
-    traces.save(trace)
+  if key == trace.root then return false end
+  if trace.has_set then return call('SADD', 'members:' .. trace.id, key) == 1 end
+  local members = trace.members or {}
+  if position(members, key) then return false end
+  push(members, key)
+  if #members > FEW_MEMBERS then
+    call('SADD', 'members:' .. trace.id, unpack(members))
+    trace.has_set, members = true, nil
   end
+  traces.save(trace).members = members
+  return true
+end
+
+function traces.remove(trace, key)
+  if trace.has_set then return call('SREM', 'members:' .. trace.id, key) end
+  table.remove(traces.save(trace).members, position(trace.members, key))
 end
 
 -- A key can bring one record into several traces. `keepers` counts those that have not ended.
@@ -31,17 +45,14 @@ function traces.share(trace, key, record)
   local home = not record.keepers and traces.get(record.trace)
   if home then traces.save(home).shares = true end
   record.keepers = record.keepers or (home and not home.ended and 1 or 0)
-  local is_new = not trace.shares
-  if key ~= trace.root then
-    is_new, trace.has_members = call('SADD', 'members:' .. trace.id, key) == 1, true
-  end
+  local is_new = traces.add(trace, key) or key == trace.root and not trace.shares
   record.keepers = record.keepers + (is_new and 1 or 0)
   traces.save(trace).shares = true
   store.create(key, record)
 end
 
 function traces.members(trace)
-  local keys = trace.has_members and call('SMEMBERS', 'members:' .. trace.id) or {}
+  local keys = trace.has_set and call('SMEMBERS', 'members:' .. trace.id) or {unpack(trace.members or {})}
   push(keys, trace.root)
   return keys
 end
@@ -57,7 +68,7 @@ local function set_lifetime(trace, seconds)
     end
     store.expire(key, lifetime)
   end
-  if trace.has_members then store.expire('members:' .. trace.id, seconds) end
+  if trace.has_set then store.expire('members:' .. trace.id, seconds) end
   store.expire('trace:' .. trace.id, seconds)
 end
 

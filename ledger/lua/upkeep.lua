@@ -5,7 +5,7 @@ local OUTAGE, GRACE = 2, 0.75  -- seconds
 
 -- Takes over what a gateway held when its lease ran out: its actions, and the messages it owed.
 local function take_over(gateway)
-  for _, id in ipairs(call('SMEMBERS', 'held:' .. gateway)) do actions.wake(actions.get(id)) end
+  for _, id in ipairs(sets.members('held:' .. gateway)) do actions.wake(actions.get(id)) end
   local owed = call('HGETALL', 'owed:' .. gateway)
   for index = 1, #owed, 2 do
     call('HSET', 'owed:' .. batch.gateway, owed[index], owed[index + 1])

@@ -113,7 +113,8 @@ class Snapshot:
         """A record is kept while any trace that lists it is open, and only so long."""
         needed, listed = set(), set()
         for id, trace in self.records["trace"].items():
-            keys = {f"trace:{id}", f"members:{id}", trace["root"], *self.sets[f"members:{id}"]}
+            keys = {f"trace:{id}", f"members:{id}", trace["root"]}
+            keys |= {*trace.get("members", ()), *self.sets[f"members:{id}"]}
             (listed if "ended" in trace else needed).update(keys & self.keys)
         assert not needed & self.expiring, "these would expire under an open trace"
         assert not listed - needed - self.expiring, "these would stay for ever"

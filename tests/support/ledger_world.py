@@ -231,8 +231,8 @@ class World:
         request.id, request.reply = f"{self.process}.{next(self._numbers)}", "here"
         return request
 
-    def admit(self, gateway, sender, request):
-        return intake._HANDLERS[type(request)](gateway.core, sender, request)
+    async def admit(self, gateway, sender, request):
+        return await intake._HANDLERS[type(request)](gateway.core, sender, request)
 
     def caller(self, gateway, name="operator"):
         return Caller(gateway.core, name)
