@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-import secrets
+import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -20,6 +20,7 @@ from reachbus.bus.replies import Delivery, Result
 
 # After these, the call may yet take effect, so an identical one joins it.
 _UNSETTLED = ("timeout", "unknown")
+_runs = itertools.count()
 _step = ContextVar("step", default="")
 
 
@@ -32,7 +33,7 @@ class Context(Verbs):
         self._link = link
         self._delivery = delivery
         self._slot = slot
-        self._run = secrets.token_urlsafe(6)
+        self._run = f"{link.address}.{next(_runs)}"
         self._counts: Counter[str] | None = None
         self._unsettled: dict[str, list[str]] = {}
         self._relayed = False
@@ -76,7 +77,8 @@ class Context(Verbs):
         This closes the delivery, so it is the handler's last verb.
         """
         done = requests.Done(topic=topic, body=encode(body), to=to, bundle=self._slot.bundle())
-        await self._send(done)
+        done.delivery = self._delivery.id
+        await self._link.request(done)
         self._relayed = True
         return Relayed()
 

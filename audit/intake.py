@@ -19,14 +19,31 @@ _log = logging.getLogger("reachbus.audit")
 def read_message(data: bytes, folder: Path) -> list[Recorded]:
     """Whatever cannot be decoded is kept in a file, and an event takes its place."""
     try:
-        return _decode(data)
+        return _completed(_decode(data))
     except (ValueError, RecursionError):
         pass
     try:
         parts = msgspec.msgpack.decode(data, type=list[msgspec.Raw])
+        return _completed([_read_one(bytes(part), folder) for part in parts])
     except (ValueError, RecursionError) as error:
         return [set_aside(data, error, folder)]
-    return [_read_one(bytes(part), folder) for part in parts]
+
+
+def _completed(events: list[Recorded]) -> list[Recorded]:
+    first, number = None, 0
+    for event in events:
+        if event.id:
+            first, number = event, 0
+            continue
+        if first is None:
+            raise ValueError("the first event has no id")
+        if not number:
+            batch, _, digits = first.id.rpartition("-")
+            number = int(digits)
+        number += 1
+        event.id, event.time = f"{batch}-{number}", first.time
+        event.host, event.config = first.host, first.config
+    return events
 
 
 def _read_one(data: bytes, folder: Path) -> Recorded:

@@ -1,7 +1,8 @@
 """The trace stream.
 
 A message in the AUDIT stream is a MessagePack array of `Recorded`, packed by the ledger in the same
-script that made the change. It may arrive more than once. Readers get `Event`, in JSON.
+script that made the change. It may arrive more than once. An event without an `id` has the number
+after that of the one before it, and its `time`, `host` and `config`. Readers get `Event`, in JSON.
 """
 
 from typing import Any
@@ -10,8 +11,8 @@ from msgspec import Raw, Struct
 
 
 class _Facts(Struct, kw_only=True, omit_defaults=True):
-    id: str  # the same on every repeat
-    time: float  # seconds since 1970, by the ledger's clock
+    id: str = ""  # BATCH-NUMBER, the same on every repeat
+    time: float = 0  # seconds since 1970, by the ledger's clock
     type: str
     trace_id: str | None = None
     user: str | None = None  # the trace's originator

@@ -37,6 +37,7 @@ def answer(
 
 def send_owed(core: Core, batch: str, reply: Reply) -> None:
     connection = core.connection
+    storing = _deliver(core, reply)  # first, since new work waits on these
     results = defaultdict(list)
     for owed in reply.results:
         results[owed.to, owed.address].append(_encode(_result(owed)))
@@ -44,7 +45,6 @@ def send_owed(core: Core, batch: str, reply: Reply) -> None:
         for data in pack(encoded, _MAX_RESULTS, len(encoded)):
             connection.send(subjects.results(*recipient), data)
 
-    storing = _deliver(core, reply)
     for round in reply.rounds:
         storing.append(
             connection.store(subjects.inbox(subjects.ARBITER), round.data.encode(), round.id)

@@ -75,6 +75,8 @@ def redis_spec(project: Project, env: Mapping[str, str]) -> Spec:
         "appendfsync": "always",
         "save": '""',
         "maxmemory-policy": "noeviction",
+        "auto-aof-rewrite-min-size": "256mb",  # a full load would rewrite 64 MB every few seconds
+        "zset-max-listpack-entries": 0,  # a small sorted set would parse each score at each change
     }
     file = project.state / "redis.conf"
     write_private(file, "".join(f"{name} {value}\n" for name, value in settings.items()))

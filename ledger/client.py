@@ -23,7 +23,7 @@ from reachbus.ledger.server import Server
 
 FORMAT = 1
 _BATCH_OPERATIONS = 256
-_SMALL_BATCH = int(__import__("os").environ.get("SB", 32))
+_SMALL_BATCH = 32
 _BATCH_BYTES = 4 << 20
 _CONNECT_SECONDS = 10
 _RETRY_SECONDS = 0.1

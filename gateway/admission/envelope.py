@@ -27,7 +27,9 @@ def envelope(rules: Rules, sender: str, request: Request) -> Envelope:
     if request.announce:
         entry["announce"] = True
     if request.delivery:
-        entry["delivery"], entry["run"] = request.delivery, request.run
+        entry["delivery"] = request.delivery
+    if request.run:
+        entry["run"] = request.run
     if sender in rules.config.agents:
         entry["is_agent"] = True
     if request.step:

@@ -4,19 +4,20 @@ local EVENT_MESSAGE_BYTES = 1000000
 
 out.results, out.parcels, out.rounds, out.events = {}, {}, {}, {}
 out.adopted = {}  -- batches of a dead gateway, whose messages this one now owes
-local event_count, event_bytes = 0, math.huge
+local event_count, event_bytes, event_version = 0, math.huge, nil
 
 -- `place` is anything that stands in a trace: it has `trace`, `user` and `chain`.
 function out.event(type, place, event, detail_bytes)
   event_count = event_count + 1
-  event.id, event.time, event.type = batch.id .. '-' .. event_count, now, type
-  event.host, event.config = batch.host, version
-  event.trace_id, event.user, event.chain = place.trace, place.user, place.chain
+  event.type, event.trace_id, event.user, event.chain = type, place.trace, place.user, place.chain
   local bytes = 2000 + (detail_bytes or 0) + #(event.body or '') + #(event.result or '')
   event_bytes = event_bytes + bytes
-  if event_bytes > EVENT_MESSAGE_BYTES then
+  if event_bytes > EVENT_MESSAGE_BYTES or event_version ~= version then
+    -- A message's first event says these for all.
+    event.id, event.time = batch.id .. '-' .. event_count, now
+    event.host, event.config = batch.host, version
     push(out.events, {})
-    event_bytes = bytes
+    event_bytes, event_version = bytes, version
   end
   push(out.events[#out.events], event)
 end

@@ -21,6 +21,7 @@ from reachbus.adapters.channels.bound import BoundChannel
 from reachbus.adapters.channels.message import Accepted
 from reachbus.adapters.faults import NotSent, Refused, Throttled, Uncertain
 from reachbus.adapters.tools.bound import BoundTool
+from reachbus.audit.intake import read_message
 from reachbus.bus.errors import ReachError
 from reachbus.config.site import Site
 from reachbus.gateway import intake
@@ -266,7 +267,7 @@ class World:
                 assert known == (copy.chain[-1], parcel.trace), "two deliveries share an id"
         self.rounds += [round.data for round in reply.rounds]
         for packed in reply.events:
-            for event in msgspec.msgpack.decode(packed):
+            for event in msgspec.to_builtins(read_message(bytes(packed), Path("/nonexistent"))):
                 if self.events.setdefault(event["id"], event) != event:
                     self.errors.append(f"two events share an id: {event}")
 
