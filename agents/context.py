@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
+from reachbus.agents.bundles import Pace
 from reachbus.agents.encoding import decode, encode, fingerprint
 from reachbus.agents.files import Files
 from reachbus.agents.shared import SharedValues
@@ -29,10 +30,11 @@ class Relayed:
 
 
 class Context(Verbs):
-    def __init__(self, link: Link, delivery: Delivery, slot: Slot) -> None:
+    def __init__(self, link: Link, delivery: Delivery, slot: Slot, pace: Pace) -> None:
         self._link = link
         self._delivery = delivery
         self._slot = slot
+        self._pace = pace
         self._run = f"{link.address}.{next(_runs)}"
         self._counts: Counter[str] | None = None
         self._unsettled: dict[str, list[str]] = {}
@@ -76,8 +78,8 @@ class Context(Verbs):
 
         This closes the delivery, so it is the handler's last verb.
         """
-        done = requests.Done(topic=topic, body=encode(body), to=to, bundle=self._slot.bundle())
-        done.delivery = self._delivery.id
+        done = requests.Done(topic=topic, body=encode(body), to=to, delivery=self._delivery.id)
+        done.bundle = self._pace.count_and_offer()
         await self._link.request(done)
         self._relayed = True
         return Relayed()

@@ -1,12 +1,8 @@
 """A handler's share of its agent's capacity."""
 
 import asyncio
-import time
 
-from reachbus.bus.limits import MAX_BUNDLE
 from reachbus.bus.puller import Puller
-
-_BUNDLE_SECONDS = 0.05
 
 
 class Slot:
@@ -16,11 +12,9 @@ class Slot:
     ask each other cannot deadlock.
     """
 
-    __slots__ = ("_began", "_fewest", "_in_window", "_places", "_puller", "_waits", "is_held")
+    __slots__ = ("_in_window", "_places", "_puller", "_waits", "is_held")
 
-    def __init__(self, places: asyncio.Semaphore, puller: Puller, fewest_places: int) -> None:
-        self._fewest = fewest_places  # of any of the agent's handlers
-        self._began = 0.0
+    def __init__(self, places: asyncio.Semaphore, puller: Puller) -> None:
         self._places = places
         self._puller = puller
         self._in_window = True
@@ -36,16 +30,6 @@ class Slot:
             self._places.release()
         else:
             self.is_held = True
-            self._began = self._began or time.monotonic()
-
-    def bundle(self) -> int:
-        """How many deliveries like this one to take in one message.
-
-        That spares the broker, but all go to one replica. So only as many as have room at once and
-        would be quickly done even one after another.
-        """
-        quick = _BUNDLE_SECONDS / max(time.monotonic() - self._began, 1e-6)
-        return max(min(int(quick), self._fewest // 2, MAX_BUNDLE), 1)
 
     def give_up(self) -> None:
         if self.is_held:

@@ -12,7 +12,7 @@ from typing import get_args
 
 import msgspec
 
-from reachbus.agents.carrier import Carrier
+from reachbus.agents.bundles import Carrier, Pace
 from reachbus.agents.context import Context
 from reachbus.agents.encoding import encode
 from reachbus.agents.handlers import Handler
@@ -48,7 +48,7 @@ class Worker:
         self._places = {each: asyncio.Semaphore(each.concurrency) for each in handlers.values()}
         self._no_handler = asyncio.Semaphore(64)
         window = sum(each.concurrency for each in handlers.values())
-        self._fewest_places = min(each.concurrency for each in handlers.values())
+        self._pace = Pace(min(each.concurrency for each in handlers.values()))
         stream = subjects.inbox_stream(link.principal)
         self._puller = Puller(link.connection, stream, window, self._receive, _PULL_SECONDS)
         self._open: dict[str, _Open] = {}
@@ -123,8 +123,7 @@ class Worker:
                 earlier.carrier = carrier
                 continue
             handler = self._handlers.get(delivery.topic) or self._by_glob(delivery.topic)
-            places = self._places[handler] if handler else self._no_handler
-            slot = Slot(places, self._puller, self._fewest_places)
+            slot = Slot(self._places[handler] if handler else self._no_handler, self._puller)
             # One after another, so that one which kills the process does not drag its bundle along.
             pause = position * _STAGGER_SECONDS if redelivered else None
             task = asyncio.create_task(self._handle(delivery, pause, handler, slot))
@@ -155,7 +154,7 @@ class Worker:
         if done is None:
             self._finish(delivery.id)
         else:
-            done.delivery, done.bundle = delivery.id, slot.bundle()
+            done.delivery, done.bundle = delivery.id, self._pace.count_and_offer()
             self._link.post(done, partial(self._finish, delivery.id))
 
     async def _is_open(self, delivery: Delivery, pause: float | None) -> bool:
@@ -176,7 +175,7 @@ class Worker:
             message = f"{self._link.principal} has no handler for {delivery.topic}."
             return Done(error=Failure("not_found", message), crashed=True)
         for pause in (*_RETRY_PAUSES, None):
-            context = Context(self._link, delivery, slot)
+            context = Context(self._link, delivery, slot, self._pace)
             try:
                 value = await handler.function(context, handler.read(delivery.body))
                 return None if context._relayed else Done(body=encode(value))

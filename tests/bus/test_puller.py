@@ -1,7 +1,7 @@
 import asyncio
 
 from reachbus.bus import puller, subjects
-from support.stack import Stack
+from support.stack import Stack, eventually
 
 
 async def test_a_message_after_an_idle_pull_has_expired_arrives_the_first_time(monkeypatch):
@@ -19,3 +19,23 @@ async def test_a_message_after_an_idle_pull_has_expired_arrives_the_first_time(m
                 reader.ack(message)
                 reader.release()
             await reader.stop()
+
+
+async def test_gathered_acknowledgements_all_arrive():
+    stream, received = subjects.inbox_stream("idle"), asyncio.Queue()
+    with Stack({"agents": {"idle": {}}}) as stack:
+        async with stack.hub() as hub:
+
+            async def is_empty():
+                return not (await hub.nc.jsm().stream_info(stream)).state.messages
+
+            reader = puller.Puller(hub, stream, 100, received.put_nowait)
+            await reader.start()
+            for count in (1, 2, 30):
+                for _ in range(count):
+                    await hub.store(subjects.inbox("idle"), b"{}")
+                    reader.ack_soon(message := await received.get())
+                    assert not message.redelivered
+                await eventually(is_empty)
+            await reader.stop()
+            assert received.empty()

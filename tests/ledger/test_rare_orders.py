@@ -1,6 +1,9 @@
 """Rare orders of events, each in its shortest form."""
 
+from msgspec import Raw
+
 from reachbus.bus.requests import Call, Done, Send
+from reachbus.gateway import courier
 from support.ledger_checks import Snapshot
 
 
@@ -30,6 +33,28 @@ def test_a_gateway_that_was_taken_over_still_gets_its_lost_reply(world):
     world.run(gateway.report(world.reports.pop()[1]))
     [action] = Snapshot(world.redis).open.values()
     assert (action["state"], action["doubt"]) == ("pending", False)
+
+
+def test_a_gateway_that_takes_over_sends_the_same_inbox_messages(world):
+    other, dying = world.gateways
+    world.run(world.admit(other, "alice", world.number(Send(verb="ask", topic="a"))))
+    [delivery] = world.deliveries
+    world.run(world.admit(other, "a", world.number(Done(delivery=delivery, bundle=2))))
+    owed, sent = [], []
+    dying.pay = lambda *batch_and_reply: owed.append(batch_and_reply)
+    asks = [world.number(Send(verb="ask", topic="a", body=Raw(b"%d" % n))) for n in range(3)]
+    world.run(*(world.admit(dying, "alice", ask) for ask in asks))
+    world.redis.delete("bundle:a")  # the offer has lapsed
+    other.pay = lambda *batch_and_reply: owed.append(batch_and_reply)
+    world.run(world.take_over(other))
+    [(batch, first)] = [each for each in owed if each[1].parcels]
+    [second] = world.run(other.ledger.adopted(batch))
+
+    for gateway, reply in [(dying, first), (other, second)]:
+        gateway.core.connection.store = lambda _subject, data, id: sent.append((id, data))
+        courier._deliver(gateway.core, reply)
+    assert sent[:2] == sent[2:]
+    assert [data.count(b'"body"') for _, data in sent[:2]] == [2, 1]
 
 
 def test_a_command_counts_as_cut_short_only_once_its_gateway_is_gone(world):
