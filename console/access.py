@@ -55,6 +55,7 @@ class Access:
         self.tokens = Tokens(ledger)
         self._ledger = ledger
         self._version, self._config = 0, Config()
+        self._names = keys.principals(self._config)
         self._closing: set[asyncio.Task[None]] = set()
 
     async def config(self) -> Config:
@@ -63,7 +64,8 @@ class Access:
             changed = await self.tokens.config_version() != self._version
             if changed and (loaded := await self._ledger.load_config()):
                 self._version, self._config = loaded
-                task = asyncio.create_task(self.principals.keep_only(keys.principals(loaded[1])))
+                self._names = keys.principals(self._config)
+                task = asyncio.create_task(self.principals.keep_only(self._names))
                 self._closing.add(task)
                 task.add_done_callback(self._closing.discard)
         return self._config
@@ -71,9 +73,10 @@ class Access:
     async def identify(self, kind: Kind, secret: str) -> Caller | None:
         async with ledger_patience():
             token = await self.tokens.find(kind, secret) if secret else None
-        if token and token.name in keys.principals(config := await self.config()):
-            return Caller(token.name, config, self.principals)
-        return None
+        if not token:
+            return None
+        config = await self.config()
+        return Caller(token.name, config, self.principals) if token.name in self._names else None
 
     async def bearer(self, request: HTTPConnection) -> Caller:
         """A cookie never counts here, so no other site can make a browser call the API."""

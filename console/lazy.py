@@ -1,6 +1,7 @@
 """Loads a part of the console when its first request comes, so that `reach up` need not wait."""
 
 import asyncio
+import gc
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from importlib import import_module
@@ -29,6 +30,7 @@ class Lazy:
             module = await asyncio.to_thread(import_module, self._module)
             running: Callable[..., AbstractAsyncContextManager[ASGIApp]] = module.running
             async with running(*self._args) as app:
+                gc.freeze()  # what was imported need not be searched for cycles again and again
                 loaded.set_result(app)
                 await asyncio.Future()
         except Exception as error:
