@@ -44,6 +44,7 @@ class _Open:
 class Worker:
     def __init__(self, link: Link, handlers: dict[str, Handler]) -> None:
         self._link = link
+        self._loop = asyncio.get_running_loop()
         self._handlers = handlers
         self._places = {each: asyncio.Semaphore(each.concurrency) for each in handlers.values()}
         self._no_handler = asyncio.Semaphore(64)
@@ -126,7 +127,7 @@ class Worker:
             slot = Slot(self._places[handler] if handler else self._no_handler, self._puller)
             # One after another, so that one which kills the process does not drag its bundle along.
             pause = position * _STAGGER_SECONDS if redelivered else None
-            task = asyncio.create_task(self._handle(delivery, pause, handler, slot))
+            task = self._loop.create_task(self._handle(delivery, pause, handler, slot))
             self._open[delivery.id] = _Open(carrier, slot, task)
 
     def _by_glob(self, topic: str) -> Handler | None:
@@ -144,7 +145,7 @@ class Worker:
         """Only what is delivered again has a `pause`."""
         try:
             await slot.take()
-            is_open = await self._is_open(delivery, pause)
+            is_open = self._is_fresh(delivery, pause) or await self._is_open(delivery, pause)
             done = await self._outcome(delivery, handler, slot) if is_open else None
         except ReachError:
             del self._open[delivery.id]  # unacknowledged, so it comes again
@@ -157,12 +158,14 @@ class Worker:
             done.delivery, done.bundle = delivery.id, self._pace.count_and_offer()
             self._link.post(done, partial(self._finish, delivery.id))
 
+    def _is_fresh(self, delivery: Delivery, pause: float | None) -> bool:
+        """So that we would have heard if it was closed."""
+        recently = max(time.time() - _LATE_SECONDS, self._listening_since)
+        return pause is None and delivery.sent > recently and delivery.id not in self._closed
+
     async def _is_open(self, delivery: Delivery, pause: float | None) -> bool:
         if delivery.id in self._closed:
             return False
-        recently = max(time.time() - _LATE_SECONDS, self._listening_since)
-        if pause is None and delivery.sent > recently:
-            return True
         await asyncio.sleep(pause or 0)
         request = Resume(delivery=delivery.id, after="delay" if pause is None else "crashed")
         return bytes((await self._link.request(request)).value) == b"true"

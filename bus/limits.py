@@ -23,7 +23,7 @@ def check_body(encoded: bytes) -> None:
             f"The value has {len(encoded):,} bytes as JSON and the limit is {MAX_BODY:,}. "
             "Send it as a file.",
         )
-    if len(encoded) <= 2 * MAX_DEPTH:
+    if encoded.count(b"[") + encoded.count(b"{") <= MAX_DEPTH:
         return
     if b"\\" in encoded:
         encoded = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")

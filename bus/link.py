@@ -114,9 +114,10 @@ class Link:
         return encoded
 
     def _enqueue(self, encoded: bytes) -> None:
+        if not self._queue:
+            self._queued.set()
+            self._idle.clear()
         self._queue.append(encoded)
-        self._queued.set()
-        self._idle.clear()
 
     async def _keep_sending(self) -> None:
         """What gathers while one message is on its way travels together in the next."""

@@ -83,6 +83,7 @@ class Ledger:
         self.configure(Config())
 
     async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
         try:
             await self._check_format()
         except BaseException:
@@ -109,7 +110,7 @@ class Ledger:
 
     def run(self, op: str, args: Any, blob: bytes | None = None) -> asyncio.Future[Any]:
         """Run `ops[op]` of the Lua scripts, once, however long Redis is away. Nil gives False."""
-        outcome = asyncio.get_running_loop().create_future()
+        outcome = self._loop.create_future()
         self._queue.append((msgspec.Raw(_encode((op, args))), blob, outcome))
         self._queued.set()
         return outcome
@@ -227,4 +228,4 @@ class Ledger:
             if not future.done():
                 future.set_result(outcome)
         if self.on_reply:  # once the next batch is on its way
-            asyncio.get_running_loop().call_soon(self.on_reply, batch_id, reply, leased_until)
+            self._loop.call_soon(self.on_reply, batch_id, reply, leased_until)

@@ -75,8 +75,8 @@ function deliveries.open(place, message, recipients, asker, has_record)
     push(list, store.create('delivery:' .. id, {
       id = id, agent = agent, sender = message.by, topic = message.topic, message = message.id,
       trace = place.trace, user = place.user, chain = with(place.chain, agent), sent = now,
-      path = with(place.path or {}, guard.edge(message.by, message.topic, agent)),
-      asker = asker and {kind = asker.kind, id = asker.id, slot = asker.slot or agent},
+      path = (place.path or '') .. guard.edge(message.by, message.topic, agent),
+      asker = asker and (asker.slot and asker or {kind = asker.kind, id = asker.id, slot = agent}),
       body = not has_record and message.body or nil,
     }))
     sets.add('inbox:' .. agent, id)

@@ -31,15 +31,16 @@ end
 
 -- This and `deliver` return why they refuse, or nothing.
 function guard.spend_call(trace, place)
-  trace.calls = trace.calls + 1
+  trace.calls = (trace.calls or 0) + 1
   traces.save(trace)
   if trace.calls > batch.settings.calls then
     return trace.cut or cut(trace, place, 'calls', batch.settings.calls)
   end
 end
 
+-- A delivery's `path` is the edges that led to it, one after another. No name has white space.
 function guard.edge(sender, topic, recipient)
-  return sender .. ' ' .. topic .. ' ' .. recipient
+  return '\t' .. sender .. ' ' .. topic .. ' ' .. recipient .. '\n'
 end
 
 -- A topic with limits of its own has counts of its own, named in `limits`.
@@ -48,10 +49,10 @@ function guard.deliver(trace, place, sender, topic, recipients, limits)
   if #place.chain >= limits.hops then
     return cut(trace, place, 'hops', limits.hops, recipients[1], topic)
   end
-  local feedback = trace[limits.feedback_count] or 0
+  local feedback = trace[limits.feedback_count]
   for _, recipient in ipairs(place.path and recipients or {}) do
-    if position(place.path, guard.edge(sender, topic, recipient)) then
-      feedback = feedback + 1
+    if string.find(place.path, guard.edge(sender, topic, recipient), 1, true) then
+      feedback = (feedback or 0) + 1
       if feedback > limits.feedback then
         return cut(trace, place, 'feedback', limits.feedback, recipient, topic)
       end

@@ -14,7 +14,7 @@ end
 -- `root` is the key of the record that begins the trace.
 function traces.begin(place, root, lifetime)
   return store.create('trace:' .. place.trace, {
-    id = place.trace, user = place.user, root = root, open = 0, calls = 0,
+    id = place.trace, user = place.user, root = root, open = 0,
     deadline = now + math.min(lifetime or math.huge, batch.settings.trace_lifetime),
   })
 end
