@@ -170,7 +170,7 @@ class Ledger:
             raise ReachError("invalid", "This ledger was written by a later release. Upgrade.")
 
     def _next_batch(self) -> list[_Queued]:
-        """An operation with a blob goes last, and finds it as the script's second argument."""
+        """An operation with a blob goes last, and finds it as `batch.blob`."""
         count = size = 0
         # Half of a long queue, so that Redis works on one part while the other is being sent on.
         most = min(max(len(self._queue) // 2, _SMALL_BATCH), _BATCH_OPERATIONS)

@@ -11,7 +11,7 @@ from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.backoff import ConstantBackoff
-from redis.exceptions import NoScriptError, RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from reachbus.bus.errors import ReachError
 
@@ -20,6 +20,16 @@ _SENTINEL_FORM = "redis+sentinel://:PASSWORD@HOST:PORT,HOST:PORT,HOST:PORT/MASTE
 _ANSWER_SECONDS = 10
 _SENTINEL_SECONDS = 1
 _WAIT_MILLISECONDS = 1000
+# The script gives a function of the arguments. Unlike EVAL, this runs its definitions only once,
+# but not while loading, when Lua's libraries are out of reach.
+_LIBRARY = """#!lua name={name}
+local function define() {script} end
+local run
+redis.register_function('{name}', function(_, args)
+  run = run or define()
+  return run(args)
+end)
+"""
 
 
 class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
@@ -37,7 +47,8 @@ class Server:
                 f"servers.redis is no URL like redis://:PASSWORD@HOST:PORT or {_SENTINEL_FORM}"
             )
             raise ReachError("invalid", message) from error
-        self._script, self._sha = script, hashlib.sha1(script.encode()).hexdigest()
+        self._function = f"reach_{hashlib.sha1(script.encode()).hexdigest()}"
+        self._library = _LIBRARY.format(name=self._function, script=script)
         self._connections: Any = self.redis.connection_pool
         self._connection: Any = None
 
@@ -83,9 +94,12 @@ class Server:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 try:
-                    reply = await self._command("EVALSHA", self._sha, 0, *args)
-                except NoScriptError:
-                    reply = await self._command("EVAL", self._script, 0, *args)
+                    reply = await self._command("FCALL", self._function, 0, *args)
+                except ResponseError as error:
+                    if "Function not found" not in str(error):
+                        raise
+                    await self._command("FUNCTION", "LOAD", "REPLACE", self._library)
+                    reply = await self._command("FCALL", self._function, 0, *args)
                 # WAIT speaks of its own connection's writes.
                 wait = ("WAIT", self._replicas, _WAIT_MILLISECONDS)
                 if self._replicas and (replicas := await self._command(*wait)) < self._replicas:

@@ -9,7 +9,8 @@ local ENDED = {
   cancelled = true, rolled_back = true,
 }
 
-local touched, handed_out = {}, {}
+local touched, handed_out
+each_batch(function() touched, handed_out = {}, {} end)
 
 function actions.get(id)
   return store.get('action:' .. id)

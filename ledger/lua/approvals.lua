@@ -1,7 +1,8 @@
 -- Waiting for people. An approval binds to the action's arguments, which never change after
 -- admission, and to the fingerprint of the tool's definition.
 
-out.cards = {}  -- decided cards to update; not owed, as a stale card changes nothing
+-- Decided cards to update. They are not owed, as a stale card changes nothing.
+each_batch(function() out.cards = {} end)
 
 function ops.ask_approval(o)
   local action = actions.held(o)

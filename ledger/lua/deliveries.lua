@@ -4,7 +4,8 @@ local MAX_CRASHES = 10
 local UNPARK_AT_ONCE = 100
 local OFFER_MILLISECONDS = 1000
 
-local declared, offers, dispatched = {}, {}, {}
+local declared, offers, dispatched
+each_batch(function() declared, offers, dispatched = {}, {}, {} end)
 
 function deliveries.get(id)
   return store.get('delivery:' .. id)

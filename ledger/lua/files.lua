@@ -59,7 +59,7 @@ local function put(o, place)
   elseif file.size ~= o.size then
     return 'conflict', 'This key was used for another file.'
   end
-  if call('HSETNX', 'file:' .. file.id, o.index, ARGV[2]) == 1 then
+  if call('HSETNX', 'file:' .. file.id, o.index, batch.blob) == 1 then
     file.stored = file.stored + 1
     save(file)
     if file.stored == file.chunks and trace then

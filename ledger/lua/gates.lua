@@ -4,7 +4,8 @@
 local RANK = 1e13  -- a priority outweighs any number of places in the queue
 local MOST_CALLED = 256
 
-local stirred = {}
+local stirred
+each_batch(function() stirred = {} end)
 
 local function get(name)
   return store.get('gate:' .. name) or {name = name, running = 0, waiting = 0, called = 0}

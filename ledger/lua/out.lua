@@ -2,9 +2,12 @@
 
 local EVENT_MESSAGE_BYTES = 1000000
 
-out.results, out.parcels, out.rounds, out.events = {}, {}, {}, {}
-out.adopted = {}  -- batches of a dead gateway, whose messages this one now owes
-local event_count, event_bytes, event_version = 0, math.huge, nil
+local event_count, event_bytes, event_version
+each_batch(function()
+  out.results, out.parcels, out.rounds, out.events, out.refuses = {}, {}, {}, {}, nil
+  out.adopted = {}  -- batches of a dead gateway, whose messages this one now owes
+  event_count, event_bytes, event_version = 0, math.huge, nil
+end)
 
 -- `place` is anything that stands in a trace: it has `trace`, `user` and `chain`.
 function out.event(type, place, event, detail_bytes)

@@ -1,18 +1,21 @@
-#!lua
--- The files of this folder are joined into one script, which runs a batch of operations at once.
+-- The files of this folder are joined into one Redis function, which runs a batch of operations.
 -- Values that users supply stay JSON text here: Lua never parses them.
 
-local batch = cmsgpack.unpack(ARGV[1])
 local call = redis.call
-local clock = call('TIME')
-local now = clock[1] + clock[2] / 1e6
-local version = tonumber(call('GET', 'config:version') or 0)
+local batch, now, version  -- set by main.lua
 
 local ops = {}     -- what Python may ask for, by name
 local timers = {}  -- what happens at a due time, by kind
 local store, out, json, traces, guard, requests, replay = {}, {}, {}, {}, {}, {}, {}
 local gates, breakers, actions, notices, approvals, contests = {}, {}, {}, {}, {}, {}
 local deliveries, messages, letters, files, losses, sets = {}, {}, {}, {}, {}, {}
+
+-- Variables outlive a batch, so whoever has one that changes must start it afresh here.
+local resets = {}
+
+local function each_batch(reset)
+  resets[#resets + 1] = reset
+end
 
 local function push(list, item)
   list[#list + 1] = item
@@ -43,15 +46,17 @@ local function call_with_all(items, command, key)
   end
 end
 
-local decoded = {}
+local decoded = setmetatable({}, {__mode = 'v'})
 
--- Settings that many operations name come as JSON text, and are decoded once. Do not change them.
+-- Settings that many operations name come as JSON text, and are seldom decoded. Do not change them.
 local function setting(text)
-  if text and not decoded[text] then decoded[text] = cjson.decode(text) end
-  return text and decoded[text]
+  local value = decoded[text] or cjson.decode(text)
+  decoded[text] = value
+  return value
 end
 
-local drawn = 0
+local drawn
+each_batch(function() drawn = 0 end)
 
 -- Unguessable, because the seed is random and never leaves the gateway.
 local function new_id()

@@ -1,6 +1,7 @@
 -- Sets that many operations of a batch change. Their changes are written together, when needed.
 
-local pending, sizes = {}, {}  -- by key; `pending` says of each member whether it is in
+local pending, sizes  -- by key; `pending` says of each member whether it is in
+each_batch(function() pending, sizes = {}, {} end)
 
 local function change(key, member, is_in)
   local changes = pending[key] or {}

@@ -1,6 +1,10 @@
 -- Records are MessagePack maps. A batch reads each at most once and writes it once, at its end.
 
-local loaded, changed, lifetimes = {}, {}, {}
+local loaded, changed, lifetimes, paused
+each_batch(function()
+  loaded, changed, lifetimes, paused = {}, {}, {}, nil
+  store.wrote, store.soonest = nil, nil
+end)
 
 function store.get(key)
   local record = loaded[key]
@@ -66,8 +70,6 @@ end
 function store.undue(kind, id)
   call('ZREM', 'due', kind .. ':' .. id)
 end
-
-local paused
 
 function store.is_paused(name)
   paused = paused or store.get('paused') or {}

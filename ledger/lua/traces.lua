@@ -81,7 +81,8 @@ function traces.hold(trace)
   traces.save(trace)
 end
 
-local idle = {}
+local idle
+each_batch(function() idle = {} end)
 
 function traces.let_go(trace)
   trace.open = trace.open - 1
