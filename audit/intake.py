@@ -30,19 +30,15 @@ def read_message(data: bytes, folder: Path) -> list[Recorded]:
 
 
 def _completed(events: list[Recorded]) -> list[Recorded]:
-    first, number = None, 0
-    for event in events:
-        if event.id:
-            first, number = event, 0
-            continue
-        if first is None:
-            raise ValueError("the first event has no id")
-        if not number:
-            batch, _, digits = first.id.rpartition("-")
-            number = int(digits)
-        number += 1
-        event.id, event.time = f"{batch}-{number}", first.time
-        event.host, event.config = first.host, first.config
+    """Fills in what the first event says for all."""
+    if all(event.id for event in events):
+        return events
+    first = events[0]
+    batch, _, start = first.id.rpartition("-")
+    for number, event in enumerate(events, int(start)):
+        if not event.id:
+            event.id, event.time = f"{batch}-{number}", first.time
+            event.host, event.config = first.host, first.config
     return events
 
 

@@ -81,10 +81,9 @@ def relay():
 
 def pack(events):
     batch, now = f"{time.time_ns() // 10**6:011x}{new_id()[:9]}", time.time()
-    stamp = {"time": now, "user": "alice", "host": "gateway-1", "config": 1}
-    return msgspec.msgpack.encode(
-        [{"id": f"{batch}-{n}"} | stamp | e for n, e in enumerate(events)]
-    )
+    events = [{"user": "alice"} | event for event in events]
+    events[0] |= {"id": f"{batch}-1", "time": now, "host": "gateway-1", "config": 1}
+    return msgspec.msgpack.encode(events)
 
 
 async def fill(sealer, folder, source, count, per_commit, names):

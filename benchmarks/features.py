@@ -7,13 +7,15 @@ Each row gives the median with one caller, and the rate with many.
 
 import asyncio
 import contextlib
-import json
+import io
 import random
+import subprocess
 import sys
 
-import aiohttp
 import uvloop
-from rig import Rig, agent_command, drive, target
+from rig import Rig, agent_command, compact, drive, http, mcp, target
+
+from reachbus.agents.testing.stack import REACH
 
 SECONDS = 2
 
@@ -29,6 +31,7 @@ def body(size):
 
 
 SMALL, LARGE = body(200), body(1_000_000)
+FILE = random.Random(0).randbytes(8 << 20)
 
 
 def project(url):
@@ -57,23 +60,14 @@ def project(url):
 
 
 def rows(rig, sdk, bob, session):
-    async def http(path, fields):
-        async with session.post(f"/api/{path}", json=fields) as response:
-            response.raise_for_status()
-            await response.read()
+    """Each has a name, how many callers give its rate, and the operation."""
 
-    async def mcp(method, params):
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        headers = {"Accept": "application/json, text/event-stream"}
-        async with session.post("/mcp", json=request, headers=headers) as response:
-            answer = await response.text()
-            assert '"result"' in answer and '"isError":true' not in answer, answer[:300]
-
-    def cli(*words):
-        return asyncio.to_thread(rig.cli, *words, "--as", "alice")
-
-    async def broadcast(topic):
-        assert (await sdk.broadcast(topic, SMALL, timeout=60)).complete
+    def cli(*words, value=None):
+        command = [*REACH, *words, "--as", "alice"]
+        text = None if value is None else compact(value).encode()
+        return asyncio.to_thread(
+            subprocess.run, command, input=text, cwd=rig.folder, capture_output=True, check=True
+        )
 
     async def approval(_):
         job = await sdk.start("approved")
@@ -82,56 +76,60 @@ def rows(rig, sdk, bob, session):
         await bob.command("approve", id=job.id)
         await job.wait()
 
-    async def file(data):
-        await sdk.files.get(await sdk.files.put("data", data))
+    async def file_by_sdk(_):
+        await sdk.files.get(await sdk.files.put("data", FILE))
 
-    def call(args):
-        return {"name": "post", "arguments": args}
+    async def file_by_http(_):
+        async with session.post("/api/files?name=data", data=io.BytesIO(FILE)) as response:
+            await http(session, f"files/{(await response.json())['file']}")
 
-    megabytes = random.Random(0).randbytes(8 << 20)
+    def calls_and_relays(size, callers, value):
+        call, ask = {"tool": "post", "args": value}, {"topic": "hop.3", "body": value}
+        tool = {"name": "post", "arguments": value}
+        yield f"call, {size}, SDK", callers, lambda _: sdk.call("post", value)
+        yield f"call, {size}, HTTP", callers, lambda _: http(session, "call", call)
+        yield f"call, {size}, MCP", callers, lambda _: mcp(session, "tools/call", tool)
+        yield f"call, {size}, CLI", 0, lambda _: cli("call", "post", "-", value=value)
+        yield f"relay through 3, {size}, SDK", callers, lambda _: sdk.ask("hop.3", value)
+        yield f"relay through 3, {size}, HTTP", callers, lambda _: http(session, "ask", ask)
+        yield f"relay through 3, {size}, CLI", 0, lambda _: cli("ask", "hop.3", "-", value=value)
+
+    def broadcasts(name, callers, topic, body):
+        async def by_sdk(n):
+            assert (await sdk.broadcast(topic, body(n), timeout=60)).complete
+
+        def by_http(n):
+            return http(session, "broadcast", {"topic": topic, "body": body(n), "timeout": 60})
+
+        yield f"{name}, SDK", callers, by_sdk
+        yield f"{name}, HTTP", min(callers, 100), by_http
+
+    def notice(n):
+        return {"channel": "hook", "text": f"Order {n}"}
+
+    word = SMALL["rows"][0]["sku"]
     return [
-        ("call, 200 B, SDK", 64, lambda _: sdk.call("post", SMALL)),
-        ("call, 200 B, HTTP", 64, lambda _: http("call", {"tool": "post", "args": SMALL})),
-        ("call, 200 B, MCP", 64, lambda _: mcp("tools/call", call(SMALL))),
-        ("call, 200 B, CLI", 0, lambda _: cli("call", "post", json.dumps(SMALL))),
-        ("call, 1 MB, SDK", 4, lambda _: sdk.call("post", LARGE)),
-        ("call, 1 MB, HTTP", 4, lambda _: http("call", {"tool": "post", "args": LARGE})),
-        ("call, 1 MB, MCP", 4, lambda _: mcp("tools/call", call(LARGE))),
+        *calls_and_relays("200 B", 64, SMALL),
+        *calls_and_relays("1 MB", 4, LARGE),
         ("call with an approval, SDK", 64, approval),
-        ("relay through 3, 200 B, SDK", 64, lambda _: sdk.ask("hop.3", SMALL)),
-        (
-            "relay through 3, 200 B, HTTP",
-            64,
-            lambda _: http("ask", {"topic": "hop.3", "body": SMALL}),
-        ),
-        ("relay through 3, 200 B, CLI", 0, lambda _: cli("ask", "hop.3", json.dumps(SMALL))),
-        ("relay through 3, 1 MB, SDK", 4, lambda _: sdk.ask("hop.3", LARGE)),
-        ("broadcast to 3, SDK", 64, lambda _: broadcast("three")),
-        ("broadcast to 100, SDK", 8, lambda _: broadcast("hundred")),
-        ("contest of 3 on 1 key, SDK", 0, lambda _: sdk.broadcast("bid", "one", timeout=60)),
-        ("contest of 3 on 1,000 keys, SDK", 1000, lambda n: sdk.broadcast("bid", n, timeout=60)),
-        ("notify a webhook, SDK", 64, lambda n: sdk.notify("hook", f"Order {n}")),
-        (
-            "notify a webhook, HTTP",
-            64,
-            lambda n: http("notify", {"channel": "hook", "text": f"{n}"}),
-        ),
-        ("file of 8 MiB, up and down, SDK", 0, lambda _: file(megabytes)),
-        ("search, SDK", 0, lambda _: sdk.command("search", text=SMALL["rows"][0]["sku"])),
-        ("search, CLI", 0, lambda _: cli("search", SMALL["rows"][0]["sku"])),
+        *broadcasts("broadcast to 3", 64, "three", lambda _: SMALL),
+        *broadcasts("broadcast to 100", 8, "hundred", lambda _: SMALL),
+        *broadcasts("contest of 3 on 1 key", 0, "bid", lambda _: "one"),
+        *broadcasts("contest of 3 on many keys", 1000, "bid", lambda n: n),
+        ("notify a webhook, SDK", 64, lambda n: sdk.notify(**notice(n))),
+        ("notify a webhook, HTTP", 64, lambda n: http(session, "notify", notice(n))),
+        ("file of 8 MiB up and down, SDK", 0, file_by_sdk),
+        ("file of 8 MiB up and down, HTTP", 0, file_by_http),
+        ("search, SDK", 0, lambda _: sdk.command("search", text=word)),
+        ("search, HTTP", 0, lambda _: http(session, f"search?text={word}")),
+        ("search, CLI", 0, lambda _: cli("search", word)),
     ]
 
 
 async def measure(rig, words):
-    token = rig.cli("token", "alice").stdout.strip()
     async with contextlib.AsyncExitStack() as opened:
         sdk, bob = [await opened.enter_async_context(rig.connect(n)) for n in ("alice", "bob")]
-        session = aiohttp.ClientSession(
-            rig.status["console_url"],
-            headers={"Authorization": f"Bearer {token}"},
-            json_serialize=lambda value: json.dumps(value, ensure_ascii=False, separators=",:"),
-        )
-        await opened.enter_async_context(session)
+        session = await opened.enter_async_context(rig.session("alice"))
         print("| Feature | Median ms, one caller | Per second | Callers |\n|---|---|---|---|")
         for name, callers, operation in rows(rig, sdk, bob, session):
             if words in name:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -11,6 +10,8 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import aiohttp
 
 from reachbus.agents.testing import Stack
 
@@ -42,16 +43,34 @@ class Rig(Stack):
         self.status = json.loads(self.cli("status", "--json").stdout)
         self.pids = {each["name"]: each["pid"] for each in self.status["processes"]}
 
-    def cpu_seconds(self):
-        def used(pid):
-            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-        return {name: used(pid) for name, pid in (self.pids | {"caller": os.getpid()}).items()}
+    def session(self, name):
+        headers = {"Authorization": f"Bearer {self.cli('token', name).stdout.strip()}"}
+        return aiohttp.ClientSession(
+            self.status["console_url"], headers=headers, json_serialize=compact
+        )
 
     def megabytes(self, name):
         status = Path(f"/proc/{self.pids[name]}/status").read_text()
         return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+
+
+def compact(value):
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+async def http(session, path, fields=None):
+    method = "GET" if fields is None else "POST"
+    async with session.request(method, f"/api/{path}", json=fields) as response:
+        answer = await response.read()
+        assert response.status == 200, answer[:300]
+
+
+async def mcp(session, method, params):
+    request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    headers = {"Accept": "application/json, text/event-stream"}
+    async with session.post("/mcp", json=request, headers=headers) as response:
+        answer = await response.text()
+        assert '"result"' in answer and '"isError":true' not in answer, answer[:300]
 
 
 @dataclass

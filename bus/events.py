@@ -1,8 +1,8 @@
 """The trace stream.
 
 A message in the AUDIT stream is a MessagePack array of `Recorded`, packed by the ledger in the same
-script that made the change. It may arrive more than once. An event without an `id` has the number
-after that of the one before it, and its `time`, `host` and `config`. Readers get `Event`, in JSON.
+script that made the change. It may arrive more than once. An event without an `id` is numbered on
+from the message's first, and shares its `time`, `host` and `config`. Readers get `Event`, in JSON.
 """
 
 from typing import Any

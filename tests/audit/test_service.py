@@ -112,6 +112,17 @@ async def test_an_unreadable_message_is_kept_and_reported(bench):
     assert kept.read_bytes() == b"\xc1 not MessagePack"
 
 
+async def test_a_messages_first_event_speaks_for_those_without_an_id(bench):
+    await bench.start()
+    first = {"id": "0123456789abcdef-7", "time": 5.0, "host": "here", "config": 3, "type": "note"}
+    for _ in range(2):
+        await bench.send(first, {"type": 7}, {"type": "note"})
+    await bench.send({"type": "note"})
+    _, broken, last, headless = (await bench.ask("events", after=0))["events"]
+    assert last == first | {"id": "0123456789abcdef-9", "seq": 3}
+    assert broken["type"] == headless["type"] == "unreadable"
+
+
 async def test_a_field_marked_a_moment_ago_never_reaches_the_disk(bench):
     await bench.ledger.store_config({})
     await bench.start()

@@ -26,11 +26,15 @@ def project(tmp_path):
     return folder
 
 
-def test_it_works_as_it_is_and_is_never_overwritten(project):
+@pytest.mark.parametrize("analyst", ["its own", "README"])
+def test_it_works_as_it_is_and_is_never_overwritten(project, analyst):
     (project / "buyer.py").write_text(mine := "# mine\n" + (project / "buyer.py").read_text())
     assert "Nothing was written" in reach("init", project).stderr
     assert (project / "buyer.py").read_text() == mine
     files = {path.name: path for path in project.glob("*.py")}
+    if analyst == "README":
+        readme = (MANUAL.parent / "README.md").read_text("utf-8")
+        files["analyst.py"] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]
     with Stack(ConfigFile(project / "reach.yaml").raw, files=files) as stack:
         answer = stack.json("ask", "stock.check", '{"sku": "A001"}', "--as", "alice")
     assert answer["ordered"] == {"order": 1, "sku": "A001", "quantity": 28}
