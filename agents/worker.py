@@ -103,7 +103,8 @@ class Worker:
         for id in announcement.closed or ():
             if each := self._open.get(id):
                 each.task.cancel()
-                each.slot.end()  # a task that never began cannot do so itself
+                # A task that never began cannot give up its slot itself.
+                each.task.add_done_callback(partial(_end, each.slot))
                 self._finish(id)
             else:
                 self._closed[id] = None
@@ -119,8 +120,9 @@ class Worker:
         for position, delivery in enumerate(deliveries):
             if earlier := self._open.get(delivery.id):
                 self._puller.release()
-                if earlier.carrier.message.sequence != message.sequence:  # a copy, not a redelivery
-                    earlier.carrier.finish_one()
+                before = earlier.carrier
+                if before is carrier or before.message.sequence != message.sequence:  # a copy
+                    before.finish_one()
                 earlier.carrier = carrier
                 continue
             handler = self._handlers.get(delivery.topic) or self._by_glob(delivery.topic)
@@ -202,6 +204,10 @@ class Worker:
                     return Done(error=_printable(failure), crashed=True)
                 await asyncio.sleep(pause)
         raise AssertionError("the last run returns")
+
+
+def _end(slot: Slot, _task: object) -> None:
+    slot.end()
 
 
 def _only_refusal(error: BaseException) -> ReachError | None:

@@ -37,7 +37,7 @@ def answer(
 
 def send_owed(core: Core, batch: str, reply: Reply) -> None:
     connection = core.connection
-    storing = _deliver(core, reply)  # first, since new work waits on these
+    storing = _deliver(core, batch, reply)  # first, since new work waits on these
     results = defaultdict(list)
     for owed in reply.results:
         results[owed.to, owed.address].append(_encode(_result(owed)))
@@ -73,7 +73,7 @@ def _result(owed: OwedResult) -> Result:
     return Result(owed.id, value, None, owed.trace, owed.action, owed.waiting, owed.closed)
 
 
-def _deliver(core: Core, reply: Reply) -> list[asyncio.Future[None]]:
+def _deliver(core: Core, batch: str, reply: Reply) -> list[asyncio.Future[None]]:
     inboxes = defaultdict(list)
     for parcel in reply.parcels:
         body = msgspec.Raw(parcel.body)
@@ -92,15 +92,21 @@ def _deliver(core: Core, reply: Reply) -> list[asyncio.Future[None]]:
             )
             inboxes[agent].append((copy, _encode(delivery)))
     return [
-        core.connection.store(subjects.inbox(agent), data, f"{first.id}.{first.replays}")
+        core.connection.store(subjects.inbox(agent), data, id)
         for agent, waiting in inboxes.items()
-        for first, data in _messages(waiting, reply.bundles.get(agent, 1))
+        for id, data in _messages(batch, waiting, reply.bundles.get(agent, 1))
     ]
 
 
-def _messages(waiting: list[tuple[Copy, bytes]], most: int) -> Iterator[tuple[Copy, bytes]]:
-    """Each inbox message, with the delivery that it is named after."""
+def _messages(
+    batch: str, waiting: list[tuple[Copy, bytes]], most: int
+) -> Iterator[tuple[str, bytes]]:
+    """Each inbox message, and the id by which the broker drops its repeats."""
     start = 0
     for run in group([data for _, data in waiting], _BUNDLE_BYTES, most):
-        yield waiting[start][0], run[0] if len(run) == 1 else json_array(run)
+        if len(run) == 1:
+            copy, data = waiting[start]
+            yield f"{copy.id}.{copy.replays}", data
+        else:  # not named after a delivery, which may have gone out before in other company
+            yield f"{batch}.{start}", json_array(run)
         start += len(run)

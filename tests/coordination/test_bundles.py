@@ -33,7 +33,7 @@ agent.run()
 
 @pytest.fixture(scope="module")
 def stack():
-    agents = {name: {"subscribes": [name]} for name in ("a", "plain", "fragile")}
+    agents = {name: {"subscribes": [name]} for name in ("a", "plain", "twice", "fragile")}
     agents["fragile"]["run"] = "python fragile.py"
     config = {"users": {"alice": {"send": ["*"]}}, "agents": agents}
     with Stack(config, files={"fragile.py": FRAGILE}) as stack:
@@ -103,6 +103,30 @@ async def test_of_a_bundle_that_is_given_back_only_the_unfinished_run_again(
     async with stack.serve("a", agent):
         assert await asyncio.gather(*asks) == bodies
     assert [runs[body] for body in bodies] == [2, 1, 2, 1]
+
+
+async def test_a_delivery_that_is_twice_in_a_bundle_runs_once_and_is_acknowledged(stack, alice):
+    runs, agent, stream = [], Agent(), subjects.inbox_stream("twice")
+
+    @agent.on("twice")
+    async def handle(ctx, body):
+        runs.append(body)
+
+    asked = asyncio.create_task(alice.ask("twice", 1))
+    async with stack.hub() as hub:
+        streams = hub.nc.jsm()
+
+        async def holds(count):
+            return (await streams.stream_info(stream)).state.messages == count
+
+        await eventually(lambda: holds(1))
+        data = (await streams.get_msg(stream, 1)).data
+        await streams.delete_msg(stream, 1)
+        await hub.store(subjects.inbox("twice"), b"[%b,%b]" % (data, data))
+        async with stack.serve("twice", agent):
+            await asked
+            await eventually(lambda: holds(0))
+    assert runs == [1]
 
 
 async def test_a_message_that_kills_its_agent_does_not_hold_up_those_before_it(alice):

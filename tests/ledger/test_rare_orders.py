@@ -52,7 +52,7 @@ def test_a_gateway_that_takes_over_sends_the_same_inbox_messages(world):
 
     for gateway, reply in [(dying, first), (other, second)]:
         gateway.core.connection.store = lambda _subject, data, id: sent.append((id, data))
-        courier._deliver(gateway.core, reply)
+        courier._deliver(gateway.core, batch, reply)
     assert sent[:2] == sent[2:]
     assert [data.count(b'"body"') for _, data in sent[:2]] == [2, 1]
 
