@@ -87,7 +87,8 @@ class ConfigFile:
         placed: dict[str, tuple[int, str]] = {}
         for location, message in problems:
             line, steps = self._document.locate(location)
-            field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps)[1:]
+            named = steps or location[:1]  # a section that is missing still has its name
+            field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in named)[1:]
             # A union gives one finding for each of its members; a more exact one comes later.
             if field in placed and "variable" not in message:
                 continue
