@@ -310,6 +310,7 @@ async def test_operations_go_first_and_only_the_like_is_merged(world, alice, ope
     # The first is throttled between its two recipients, while others queue for the same two.
     busy.holds = lambda message: len(busy.messages) > 0
     receipts = [await alice.notify("busy", "pair0.", to=["C4", "C5"])]
+    await eventually(lambda: busy.messages)
     file = await alice.files.put("a.txt", b"a")
     for text, options in [
         *[(f"pair{n}.", {"to": ["C4", "C5"]}) for n in (1, 2)],
@@ -350,12 +351,12 @@ async def test_a_throttled_card_stays_ahead_of_the_queue(world, alice, operator)
 @pytest.mark.parametrize("outcome", ["succeeded", "failed", "retry"])
 async def test_resolving_an_unknown_digest_settles_all_its_items(world, alice, operator, outcome):
     busy = world.busy
-    busy.holds = lambda message: True
-    receipts = [await alice.notify("busy", f"{outcome}{n}.") for n in range(3)]
+    busy.holds = lambda message: not all(f"{outcome}{n}." in message.text for n in range(3))
     busy.script.append(Answer(502))
-    del busy.holds
+    receipts = [await alice.notify("busy", f"{outcome}{n}.") for n in range(3)]
     for receipt in receipts:
         await reaches(operator, receipt.id, "unknown")
+    del busy.holds
     first, *others = receipts
     await operator.command("resolve", id=first.id, outcome=outcome)
     for receipt in others:
