@@ -103,8 +103,6 @@ class Worker:
         for id in announcement.closed or ():
             if each := self._open.get(id):
                 each.task.cancel()
-                # A task that never began cannot give up its slot itself.
-                each.task.add_done_callback(partial(_end, each.slot))
                 self._finish(id)
             else:
                 self._closed[id] = None
@@ -130,6 +128,7 @@ class Worker:
             # One after another, so that one which kills the process does not drag its bundle along.
             pause = position * _STAGGER_SECONDS if redelivered else None
             task = self._loop.create_task(self._handle(delivery, pause, handler, slot))
+            task.add_done_callback(partial(_end, slot))
             self._open[delivery.id] = _Open(carrier, slot, task)
 
     def _by_glob(self, topic: str) -> Handler | None:
@@ -145,29 +144,25 @@ class Worker:
         self, delivery: Delivery, pause: float | None, handler: Handler | None, slot: Slot
     ) -> None:
         """Only what is delivered again has a `pause`."""
+        await slot.take()
         try:
-            await slot.take()
-            is_open = self._is_fresh(delivery, pause) or await self._is_open(delivery, pause)
-            done = await self._outcome(delivery, handler, slot) if is_open else None
+            is_open = await self._is_open(delivery, pause)
         except ReachError:
             del self._open[delivery.id]  # unacknowledged, so it comes again
             return
-        finally:
-            slot.end()
+        done = await self._outcome(delivery, handler, slot) if is_open else None
         if done is None:
             self._finish(delivery.id)
         else:
             done.delivery, done.bundle = delivery.id, self._pace.count_and_offer()
             self._link.post(done, partial(self._finish, delivery.id))
 
-    def _is_fresh(self, delivery: Delivery, pause: float | None) -> bool:
-        """So that we would have heard if it was closed."""
-        recently = max(time.time() - _LATE_SECONDS, self._listening_since)
-        return pause is None and delivery.sent > recently and delivery.id not in self._closed
-
     async def _is_open(self, delivery: Delivery, pause: float | None) -> bool:
         if delivery.id in self._closed:
             return False
+        recently = max(time.time() - _LATE_SECONDS, self._listening_since)
+        if pause is None and delivery.sent > recently:
+            return True
         await asyncio.sleep(pause or 0)
         request = Resume(delivery=delivery.id, after="delay" if pause is None else "crashed")
         return bytes((await self._link.request(request)).value) == b"true"

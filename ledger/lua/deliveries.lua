@@ -4,8 +4,8 @@ local MAX_CRASHES = 10
 local UNPARK_AT_ONCE = 100
 local OFFER_MILLISECONDS = 1000
 
-local declared, offers, dispatched
-each_batch(function() declared, offers, dispatched = {}, {}, {} end)
+local declared, offers
+each_batch(function() declared, offers = {}, {} end)
 
 function deliveries.get(id)
   return store.get('delivery:' .. id)
@@ -30,7 +30,6 @@ local function dispatch(list, body)
       call('RPUSH', 'parked:' .. paused, delivery.id)
     else
       push(copies, {id = delivery.id, chain = delivery.chain, replays = delivery.replays})
-      dispatched[delivery.agent] = (dispatched[delivery.agent] or 0) + 1
     end
   end
   local first = list[1]
@@ -47,14 +46,17 @@ end
 -- the stored reply, so that a gateway which takes over makes the same messages under the same ids.
 function deliveries.flush()
   for agent, size in pairs(offers) do call('SET', 'bundle:' .. agent, size, 'PX', OFFER_MILLISECONDS) end
-  local sizes
-  for agent, count in pairs(dispatched) do
-    if count > 1 then
-      sizes = sizes or {}
-      sizes[agent] = tonumber(call('GET', 'bundle:' .. agent) or 1)
+  local seen, sizes = {}, {}
+  for _, parcel in ipairs(out.parcels) do
+    for _, copy in ipairs(parcel.copies) do
+      local agent = copy.chain[#copy.chain]
+      if seen[agent] and not sizes[agent] then
+        sizes[agent] = tonumber(call('GET', 'bundle:' .. agent) or 1)
+      end
+      seen[agent] = true
     end
   end
-  return sizes
+  return next(sizes) and sizes  -- an empty table would be packed as an array
 end
 
 function timers.parked(gate)
@@ -77,7 +79,7 @@ function deliveries.open(place, message, recipients, asker, has_record)
       id = id, agent = agent, sender = message.by, topic = message.topic, message = message.id,
       trace = place.trace, user = place.user, chain = with(place.chain, agent), sent = now,
       path = (place.path or '') .. guard.edge(message.by, message.topic, agent),
-      asker = asker and (asker.slot and asker or {kind = asker.kind, id = asker.id, slot = agent}),
+      asker = asker and {kind = asker.kind, id = asker.id, slot = asker.slot or agent},
       body = not has_record and message.body or nil,
     }))
     sets.add('inbox:' .. agent, id)

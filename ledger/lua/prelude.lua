@@ -10,16 +10,16 @@ local store, out, json, traces, guard, requests, replay = {}, {}, {}, {}, {}, {}
 local gates, breakers, actions, notices, approvals, contests = {}, {}, {}, {}, {}, {}
 local deliveries, messages, letters, files, losses, sets = {}, {}, {}, {}, {}, {}
 
+local function push(list, item)
+  list[#list + 1] = item
+  return item
+end
+
 -- Variables outlive a batch, so whoever has one that changes must start it afresh here.
 local resets = {}
 
 local function each_batch(reset)
-  resets[#resets + 1] = reset
-end
-
-local function push(list, item)
-  list[#list + 1] = item
-  return item
+  push(resets, reset)
 end
 
 local function with(list, item)

@@ -37,7 +37,8 @@ end
 
 function traces.remove(trace, key)
   if trace.has_set then return call('SREM', 'members:' .. trace.id, key) end
-  table.remove(traces.save(trace).members, position(trace.members, key))
+  local index = position(trace.members, key)
+  if index then table.remove(traces.save(trace).members, index) end
 end
 
 -- A key can bring one record into several traces. `keepers` counts those that have not ended.

@@ -126,6 +126,8 @@ def test_compose_itself_accepts_the_file(project):
 def test_it_needs_servers_and_keeps_a_file_of_the_users(project):
     stack, _ = project
     stack.cli("compose")
+    stack.write(CONFIG | {"servers": {}})
+    assert "containers need `nats: URL`" in stack.cli("compose", check=False).stderr
     stack.write({name: section for name, section in CONFIG.items() if name != "servers"})
     assert ":1: servers: containers need `nats: URL`" in stack.cli("compose", check=False).stderr
     (stack.folder / "compose.yaml").write_text("services: {}\n")

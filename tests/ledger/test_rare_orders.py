@@ -1,9 +1,14 @@
 """Rare orders of events, each in its shortest form."""
 
+from unittest.mock import Mock
+
+import msgspec
+import pytest
 from msgspec import Raw
 
+from reachbus.bus.puller import Message
 from reachbus.bus.requests import Call, Done, Send
-from reachbus.gateway import courier
+from reachbus.gateway import courier, intake
 from support.ledger_checks import Snapshot
 
 
@@ -55,6 +60,22 @@ def test_a_gateway_that_takes_over_sends_the_same_inbox_messages(world):
         courier._deliver(gateway.core, batch, reply)
     assert sent[:2] == sent[2:]
     assert [data.count(b'"body"') for _, data in sent[:2]] == [2, 1]
+
+    # A later batch may begin a bundle with the same delivery, and the broker must not drop that.
+    courier._deliver(other.core, "a later batch", second)
+    assert sent[4][0] != sent[0][0]
+
+
+@pytest.mark.parametrize(("topic", "how"), [("a", "ack_soon"), ("no such topic", "ack")])
+def test_a_refused_request_is_acknowledged_at_once(world, topic, how):
+    async def take():
+        outbox = intake._Outbox(world.gateways[0].core, "alice")
+        outbox.puller = Mock()
+        request = world.number(Send(verb="ask", topic=topic))
+        await outbox._take(Message(msgspec.json.encode(request), ""))
+        return [name for name, *_ in outbox.puller.method_calls]
+
+    assert world.run(take()) == [[how, "release"]]
 
 
 def test_a_command_counts_as_cut_short_only_once_its_gateway_is_gone(world):
