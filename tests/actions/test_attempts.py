@@ -5,6 +5,10 @@ import itertools
 
 import pytest
 
+from reachbus.adapters.faults import NotSent
+from reachbus.config.tools import Retries
+from reachbus.gateway.execution import retries
+from reachbus.ledger.records import Action
 from support.stack import Stack, eventually, free_port
 from support.target import DROP, Held, Status, command, events, refused
 
@@ -46,6 +50,7 @@ def stack(target):
         sku=GET,
         limited={"rate": "5/500ms"},
         spaced={"rate": {"limit": "20/s", "even": True}},
+        jittery={"rate": {"limit": "1000/s", "jitter": "50ms"}},
         hourly={"rate": "1/h"},
         narrow={"concurrency": 2},
         slow={"timeout": "60s"},
@@ -110,6 +115,15 @@ async def test_a_read_is_retried_twice_after_the_default_pauses(target, alice):
     first, second, third = (hit.time for hit in target.hits["read"])
     assert second - first >= 0.2
     assert third - second >= 0.8
+
+
+@pytest.mark.parametrize(("attempts", "pause"), [(0, 0.2), (1, 0.8)])
+def test_a_retrys_pause_has_jitter(attempts, pause):
+    action = Action("act_1", "tool", "t", "running", "alice", "alice", [], "1", attempts=attempts)
+    traits = retries.Traits(Retries())
+    waits = {retries.after_fault(action, NotSent("down"), traits, 0)["wait"] for _ in range(20)}
+    assert len(waits) > 1
+    assert all(pause <= wait <= pause * 1.25 for wait in waits)
 
 
 @pytest.mark.parametrize("answer", [Status(500), DROP])
@@ -221,6 +235,12 @@ async def test_a_rate_holds_across_gateways_and_spends_no_attempt(stack, target,
 async def test_even_spacing(stack, alice):
     times = await started_at(stack, [await alice.start("spaced") for _ in range(6)])
     assert all(later - earlier >= 0.0499 for earlier, later in itertools.pairwise(times))
+
+
+async def test_jitter_spreads_what_the_rate_would_let_through_at_once(stack, alice):
+    jobs = await asyncio.gather(*(alice.start("jittery") for _ in range(20)))
+    times = await started_at(stack, jobs)
+    assert times[-1] - times[0] >= 0.1  # 19 pauses of up to 50 ms; less is a chance in 10^11
 
 
 async def test_a_targets_rate_spans_its_tools(alice):

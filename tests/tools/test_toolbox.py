@@ -41,6 +41,12 @@ def test_a_mistake_in_a_definition_is_explained(spec, problem):
         check_tool("t", Tool.model_validate(spec), {})
 
 
+async def test_the_default_timeouts_and_breaker(bench):
+    tool = await bench.tool(http={"url": URL})
+    assert (tool.spec.connect_timeout, tool.adapter.setup.timeout) == (3, 10)
+    assert (tool.spec.breaker.failures, tool.spec.breaker.pause) == (5, 30)
+
+
 def test_without_variables_only_what_needs_them_is_skipped():
     section = {"url": "${BASE}/a/{id}"}
     check_tool("t", Tool(http=section), None)
